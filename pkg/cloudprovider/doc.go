@@ -1,0 +1,17 @@
+// Package cloudprovider holds what a provider may offer beyond the standard
+// k8s.io/cloud-provider Interface. All of it is optional. The manager looks for
+// each capability, by type assertion, on the value that the provider's factory
+// returns.
+//
+// Every call gets a context with a deadline and must return when it ends. Any
+// call may return a k8s.io/cloud-provider/api.RetryError to say that the work is
+// under way and when to ask again.
+package cloudprovider
+
+// ConcurrencySafe is offered by a provider that may be called for different
+// objects at the same time. Without it, the node, lifecycle and service loops
+// default to one worker each, as in the stock manager.
+type ConcurrencySafe interface {
+	// SafeForConcurrentCalls is a marker. It is never called.
+	SafeForConcurrentCalls()
+}
