@@ -1,0 +1,220 @@
+package programs
+
+import (
+	"archive/tar"
+	"bytes"
+	"compress/gzip"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+)
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func write(t *testing.T, path, content string) {
+	t.Helper()
+	if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(content), 0o755)); err != nil {
+		t.Fatal(err)
+	}
+}
+
+// machine has an empty cache, an empty PATH, and one release site on loopback,
+// which is all that its finder can reach.
+type machine struct {
+	finder
+	files    map[string]http.HandlerFunc
+	requests atomic.Int32
+	path     string
+	cache    string
+}
+
+func newMachine(t *testing.T) *machine {
+	m := &machine{files: map[string]http.HandlerFunc{}, path: t.TempDir()}
+	t.Setenv(assetsVariable, "")
+	t.Setenv("PATH", m.path)
+	t.Setenv("HOME", t.TempDir())
+	t.Setenv("XDG_CACHE_HOME", t.TempDir())
+	m.cache = filepath.Join(must(os.UserCacheDir()), "tropopause", "kubernetes-"+KubernetesVersion)
+	site := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		m.requests.Add(1)
+		if serve, ok := m.files["http://"+r.Host+r.URL.Path]; ok {
+			serve(w, r)
+			return
+		}
+		http.NotFound(w, r)
+	}))
+	t.Cleanup(site.Close)
+	transport := &http.Transport{DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
+		if address != site.Listener.Addr().String() {
+			return nil, fmt.Errorf("the test may not reach %s", address)
+		}
+		return new(net.Dialer).DialContext(ctx, network, address)
+	}}
+	m.finder = finder{client: &http.Client{Transport: transport}, sites: sites{site.URL, site.URL}, progress: io.Discard}
+	return m
+}
+
+func text(content string) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, content) }
+}
+
+func (m *machine) publish(name, content string) program {
+	p := must(lookUp(name, m.sites))
+	sum := fmt.Sprintf("%x", sha256.Sum256([]byte(content)))
+	if p.member != "" {
+		sum = fmt.Sprintf("%064d  other.zip\n%s  %s\n", 0, sum, path.Base(p.url))
+	}
+	m.files[p.url], m.files[p.checksumURL] = text(content), text(sum)
+	return p
+}
+
+func (m *machine) wantProgram(t *testing.T, name, content string) {
+	t.Helper()
+	path, err := m.find(t.Context(), name)
+	if err != nil {
+		t.Error(err)
+	} else if got := string(must(os.ReadFile(path))); got != content || !Executable(path) {
+		t.Errorf("%s holds %q, want a program holding %q", path, got, content)
+	}
+}
+
+func (m *machine) wantError(t *testing.T, name, want string) {
+	t.Helper()
+	if _, err := m.find(t.Context(), name); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "\n") {
+		t.Errorf("got %v, want one line with %q", err, want)
+	}
+}
+
+func archive(files map[string]string) string {
+	var out bytes.Buffer
+	zipped := gzip.NewWriter(&out)
+	entries := tar.NewWriter(zipped)
+	for name, content := range files {
+		must(0, entries.WriteHeader(&tar.Header{Name: name, Size: int64(len(content))}))
+		must(io.WriteString(entries, content))
+	}
+	must(0, errors.Join(entries.Close(), zipped.Close()))
+	return out.String()
+}
+
+func TestReleaseAddresses(t *testing.T) {
+	for name, want := range map[string]string{
+		"kubectl": "https://dl.k8s.io/release/v1.34.3/bin/*/*/kubectl.sha256",
+		linter:    "https://github.com/golangci/golangci-lint/releases/download/v2.12.2/golangci-lint-2.12.2-checksums.txt",
+	} {
+		if got := must(lookUp(name, makersSites())).checksumURL; !must(path.Match(want, got)) {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	}
+}
+
+func TestAssetsFolderIsFinal(t *testing.T) {
+	m, assets := newMachine(t), t.TempDir()
+	t.Setenv(assetsVariable, assets)
+	write(t, filepath.Join(assets, "kubectl"), "mine")
+	write(t, filepath.Join(m.cache, "bin", "kube-apiserver"), "cached")
+	m.wantProgram(t, "kubectl", "mine")
+	m.wantError(t, "kube-apiserver", "kube-apiserver is not in KUBEBUILDER_ASSETS ("+assets)
+	m.wantError(t, "kubctl", `did you mean "kubectl"?`)
+}
+
+func TestRacersShareOneDownload(t *testing.T) {
+	m := newMachine(t)
+	m.publish("kubectl", "released")
+	write(t, filepath.Join(m.cache, "staging", "kubectl"), "left by a kill")
+	var racers sync.WaitGroup
+	for range 8 {
+		racers.Go(func() { m.wantProgram(t, "kubectl", "released") })
+	}
+	racers.Wait()
+	if got := m.requests.Load(); got != 2 {
+		t.Errorf("%d requests, want one for the checksum and one for the program", got)
+	}
+}
+
+func TestProgramIsUnpackedWithProgress(t *testing.T) {
+	m := newMachine(t)
+	t.Setenv(assetsVariable, t.TempDir())
+	var progress strings.Builder
+	m.progress = &progress
+	m.publish(linter, archive(map[string]string{"README": "words"}))
+	m.wantError(t, linter, "it has no golangci-lint-")
+	m.publish(linter, archive(map[string]string{"README": "words", must(lookUp(linter, m.sites)).member: "lints"}))
+	m.wantProgram(t, linter, "lints")
+	if got := progress.String(); !strings.HasPrefix(got, "Downloading http://127.0.0.1") || !strings.HasSuffix(got, " MiB\n") {
+		t.Errorf("progress: %q", got)
+	}
+}
+
+func TestBadDownloadInstallsNothing(t *testing.T) {
+	for want, spoil := range map[string]func(*machine, program){
+		"was published":   func(m *machine, p program) { m.files[p.url] = text("changed") },
+		"404 Not Found":   func(m *machine, p program) { delete(m.files, p.checksumURL) },
+		"has no checksum": func(m *machine, p program) { m.files[p.checksumURL] = text("<html>\n") },
+		"unexpected EOF": func(m *machine, p program) {
+			m.files[p.url] = func(w http.ResponseWriter, r *http.Request) {
+				w.Header().Set("Content-Length", "8")
+				text("rel")(w, r)
+			}
+		},
+	} {
+		t.Run(want, func(t *testing.T) {
+			m := newMachine(t)
+			spoil(m, m.publish("kubectl", "released"))
+			m.wantError(t, "kubectl", want)
+			m.publish("kubectl", "released")
+			m.wantProgram(t, "kubectl", "released")
+		})
+	}
+}
+
+// fakeConda fills the prefix with programs that hold its other arguments.
+const fakeConda = `#!/bin/sh
+PATH=/usr/bin:/bin
+while [ "$1" != --prefix ]; do shift; done
+bin=$2/bin
+shift 2
+mkdir -p "$bin"
+for name in kube-apiserver kube-scheduler kube-controller-manager; do
+	printf %s "$*" >"$bin/$name"
+	chmod +x "$bin/$name"
+done
+`
+
+func TestCondaIsPreferredAndUsesOneChannel(t *testing.T) {
+	const args = "--override-channels --channel conda-forge kubernetes-server==" + KubernetesVersion
+	for _, tool := range []string{"micromamba", "mamba", "conda"} {
+		m := newMachine(t)
+		write(t, filepath.Join(m.path, tool), fakeConda+"echo 'error: disk full'; exit 1\n")
+		m.wantError(t, "kube-apiserver", tool+" exited (exit status 1): error: disk full")
+		if left := must(os.ReadDir(filepath.Join(m.cache, "bin"))); len(left) != 0 {
+			t.Errorf("a failed install left %v", left)
+		}
+
+		write(t, filepath.Join(m.path, tool), fakeConda)
+		m.wantError(t, "kubectl", "kubernetes-client has no kubectl")
+		m.wantProgram(t, "kube-apiserver", args)
+		must(0, os.Remove(filepath.Join(m.path, tool)))
+		m.wantProgram(t, "kube-scheduler", args)
+		if got := m.requests.Load(); got != 0 {
+			t.Errorf("%d downloads", got)
+		}
+	}
+}
