@@ -1,0 +1,103 @@
+package configfile
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"reflect"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// Unmarshal checks data against into, as ToJSON does, and fills it in. Fields
+// that data does not mention keep their values.
+func Unmarshal(data []byte, into any) error {
+	converted, err := ToJSON(data, into)
+	if err != nil {
+		return err
+	}
+	return json.Unmarshal(converted, into)
+}
+
+// ToJSON converts one YAML or JSON document to JSON that fits the type of shape.
+// Keys match the type's json tags in any letter case, and are written as the
+// tags have them; the keys of maps stay as they are. A text field gets any
+// scalar as it was typed, so 1.30 stays "1.30". No document at all gives {}.
+//
+// An error is one line with the line number and the field's path. The caller
+// adds the file's name.
+func ToJSON(data []byte, shape any) ([]byte, error) {
+	text, err := ReadFrom(bytes.NewReader(data))
+	if err != nil {
+		return nil, err
+	}
+	root, err := onlyDocument(text)
+	if err != nil {
+		return nil, err
+	}
+	if root == nil {
+		return []byte("{}"), nil
+	}
+	target := reflect.TypeOf(shape)
+	if target == nil {
+		target = reflect.TypeFor[any]()
+	}
+	value, err := newConverter(len(text)).convert(root, target, place{})
+	if err != nil {
+		return nil, err
+	}
+	return json.Marshal(value)
+}
+
+// onlyDocument returns the root of the one document that is not empty, or nil.
+func onlyDocument(text []byte) (*yaml.Node, error) {
+	var root *yaml.Node
+	decoder := yaml.NewDecoder(bytes.NewReader(clearBlankLines(text)))
+	for {
+		var document yaml.Node
+		err := decoder.Decode(&document)
+		switch {
+		case errors.Is(err, io.EOF):
+			return root, nil
+		case err != nil:
+			return nil, syntaxError(err)
+		case len(document.Content) == 0 || isNull(document.Content[0]):
+		case root != nil:
+			return nil, fmt.Errorf("line %d: a second document starts here; the file must hold only one", document.Content[0].Line)
+		default:
+			root = document.Content[0]
+		}
+	}
+}
+
+// clearBlankLines drops the tabs from lines that look empty, which YAML would
+// refuse for a reason that nobody can see.
+func clearBlankLines(text []byte) []byte {
+	cleared := make([]byte, 0, len(text))
+	for line := range bytes.Lines(text) {
+		if len(bytes.TrimSpace(line)) == 0 {
+			line = bytes.ReplaceAll(line, []byte("\t"), nil)
+		}
+		cleared = append(cleared, line...)
+	}
+	return cleared
+}
+
+func syntaxError(err error) error {
+	message := strings.TrimPrefix(err.Error(), "yaml: ")
+	switch {
+	case strings.Contains(message, "anchor '"):
+		// The parser quotes the name, which may be a password that starts with *.
+		return errors.New("a value starts with * but names no anchor; put it in quotes")
+	case strings.Contains(message, "cannot start any token"), strings.Contains(message, "tab character"):
+		message += "; indent with spaces, not tabs, and put values that start with a symbol in quotes"
+	}
+	return fmt.Errorf("not valid YAML or JSON: %s", message)
+}
+
+func isNull(node *yaml.Node) bool {
+	return node.Kind == yaml.ScalarNode && node.ShortTag() == "!!null"
+}
