@@ -1,0 +1,154 @@
+// Package looptest runs loops in a test, against a real API server with RBAC on,
+// under exactly the accounts and roles that their declarations generate.
+//
+// The tests of a package share one API server, so they must not be parallel.
+// Whatever a test creates is removed when it ends. No controller runs but those
+// that the test starts, and pods need no service account.
+package looptest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/go-logr/logr"
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/klog/v2"
+
+	"github.com/tropopause/tropopause/internal/controlplane"
+	"github.com/tropopause/tropopause/internal/programs"
+)
+
+// patience is generous because it only delays a failure.
+const patience = 90 * time.Second
+
+// shared is the package's API server, started by the first test that needs it.
+var shared struct {
+	dir     string
+	start   func() (*controlplane.ControlPlane, error)
+	started *controlplane.ControlPlane
+	// applied is the output of the last rbac command that was applied.
+	applied string
+}
+
+// Main is a package's TestMain. The arguments go to the API server.
+func Main(m *testing.M, apiServerArgs ...string) {
+	rest.SetDefaultWarningHandler(rest.NoWarnings{})
+	// Each manager has a log of its own. This one has only the libraries' chatter.
+	klog.SetLogger(logr.Discard())
+	shared.start = sync.OnceValues(func() (*controlplane.ControlPlane, error) {
+		ctx, cancel := context.WithTimeout(context.Background(), 10*time.Minute)
+		defer cancel()
+		program, err := programs.Find(ctx, "kube-apiserver", os.Stderr)
+		if err != nil {
+			return nil, err
+		}
+		if shared.dir, err = os.MkdirTemp("", "looptest-"); err != nil {
+			return nil, err
+		}
+		shared.started, err = controlplane.Start(ctx, controlplane.Options{
+			Dir:           shared.dir,
+			APIServer:     program,
+			ServiceCIDRs:  []string{"10.96.0.0/16", "fd00:96::/112"},
+			APIServerArgs: append([]string{"--disable-admission-plugins=ServiceAccount"}, apiServerArgs...),
+		})
+		return shared.started, err
+	})
+	code := m.Run()
+	var stopErr error
+	if shared.started != nil {
+		stopErr = shared.started.Stop()
+	}
+	if err := errors.Join(stopErr, os.RemoveAll(shared.dir)); err != nil {
+		fmt.Fprintln(os.Stderr, "stopping the API server:", err)
+		code = 1
+	}
+	os.Exit(code)
+}
+
+// Env is one test's use of the API server.
+type Env struct {
+	// Client and Config are an administrator's.
+	Client       kubernetes.Interface
+	Config       *rest.Config
+	ControlPlane *controlplane.ControlPlane
+
+	t *testing.T
+}
+
+// New gives a test an empty cluster.
+func New(t *testing.T) *Env {
+	t.Helper()
+	if shared.start == nil {
+		t.Fatal("call looptest.Main from TestMain")
+	}
+	controlPlane := Must(shared.start())(t)
+	e := &Env{t: t, ControlPlane: controlPlane, Config: controlPlane.AdminConfig()}
+	e.Client = Must(kubernetes.NewForConfig(e.Config))(t)
+	t.Cleanup(e.wipe)
+	return e
+}
+
+// Must(f())(t) returns f's value, and fails the test on f's error.
+func Must[T any](value T, err error) func(testing.TB) T {
+	return func(t testing.TB) T {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+		return value
+	}
+}
+
+// Eventually waits until check returns nil, and fails the test with check's last
+// error if it never does.
+func (e *Env) Eventually(what string, check func() error) {
+	e.t.Helper()
+	deadline := time.After(patience)
+	for pause := 5 * time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
+		err := check()
+		if err == nil {
+			return
+		}
+		select {
+		case <-deadline:
+			e.t.Fatalf("waiting until %s: %v", what, err)
+		case <-time.After(pause):
+		}
+	}
+}
+
+// Events returns those about any object with this name.
+func (e *Env) Events(objectName string) []v1.Event {
+	e.t.Helper()
+	selector := fields.OneTermEqualSelector("involvedObject.name", objectName).String()
+	return Must(e.Client.CoreV1().Events("").List(e.t.Context(), metav1.ListOptions{FieldSelector: selector}))(e.t).Items
+}
+
+// WaitForEvent returns an event with this reason about the named object.
+func (e *Env) WaitForEvent(objectName, reason string) v1.Event {
+	e.t.Helper()
+	var found v1.Event
+	e.Eventually(fmt.Sprintf("%s has the event %s", objectName, reason), func() error {
+		var seen []string
+		for _, event := range e.Events(objectName) {
+			if event.Reason == reason {
+				found = event
+				return nil
+			}
+			seen = append(seen, event.Reason+": "+event.Message)
+		}
+		slices.Sort(seen)
+		return fmt.Errorf("it has %q", seen)
+	})
+	return found
+}

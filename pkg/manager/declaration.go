@@ -1,0 +1,119 @@
+package manager
+
+import (
+	"context"
+	"slices"
+
+	"github.com/spf13/pflag"
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/informers"
+	"k8s.io/client-go/rest"
+
+	"github.com/tropopause/tropopause/internal/access"
+)
+
+// Controller declares one loop. Flag help, RBAC, health checks and the reference
+// documentation all derive from it.
+type Controller struct {
+	// Name is used in --controllers, health checks and logs. It never changes.
+	Name string
+	// Aliases are further names for --controllers. The first labels metrics.
+	Aliases []string
+	// Summary says in one sentence what the loop does.
+	Summary string
+	// Account is the loop's service account when there is no
+	// --service-account-prefix. It defaults to Name.
+	Account string
+	// EventSource names the loop in events. Setting it grants the right to write them.
+	EventSource string
+	// OffByDefault keeps the loop out of --controllers=*.
+	OffByDefault bool
+
+	// Watches are the resources that the loop reads through Loop.Informers, which
+	// list and watch as the process itself.
+	Watches []schema.GroupVersionResource
+	// Rules cover every request that the loop makes through Loop.Client.
+	Rules []rbacv1.PolicyRule
+
+	// Flags adds the loop's own flags. It may be nil.
+	Flags func(*pflag.FlagSet)
+	// Validate checks them at start-up, if the loop is selected. It may be nil.
+	Validate func() error
+	// Setup runs once the process leads, before any cache has loaded. It adds
+	// handlers and workers to the loop, and makes no request. An error stops the
+	// process, unless it comes from Skip.
+	Setup func(context.Context, *Loop) error
+}
+
+// rules adds what the declaration implies to what it states.
+func (c *Controller) rules() []rbacv1.PolicyRule {
+	if c.EventSource == "" {
+		return c.Rules
+	}
+	return append(slices.Clone(c.Rules), access.Rule("", "events", "create patch"))
+}
+
+func (c *Controller) watchRules() []rbacv1.PolicyRule {
+	var rules []rbacv1.PolicyRule
+	for _, watched := range c.Watches {
+		rules = append(rules, access.Rule(watched.Group, watched.Resource, "list watch"))
+	}
+	return rules
+}
+
+// Skip is what Setup returns, before it touches the loop, when the loop does not
+// apply to this cluster. The reason is logged.
+func Skip(reason string) error { return skipError(reason) }
+
+type skipError string
+
+func (e skipError) Error() string { return string(e) }
+
+// Manager declares one binary.
+type Manager struct {
+	// Name is the command's, and the default for the lease and the process's account.
+	Name string
+	// Summary opens the help text.
+	Summary string
+	// SecurePort is the default of --secure-port.
+	SecurePort int
+	// Controllers are all the loops that the binary can run.
+	Controllers []Controller
+	// Uncovered are names that --controllers accepts although the binary has no
+	// such loop, so that a stock command line keeps working.
+	Uncovered []string
+
+	// Flags adds flags that belong to no one loop. It may be nil.
+	Flags func(*pflag.FlagSet)
+	// StockFlags are those of the program that this one replaces. Any that nothing
+	// here declares is accepted, hidden from the help, and logged if it is set.
+	StockFlags *pflag.FlagSet
+	// Accounts lists identities, beyond the loops', that Lead may ask for. It is
+	// called after the flags are parsed, and may be nil.
+	Accounts func() ([]Account, error)
+
+	// Prepare runs once at start-up, on standbys too. It may be nil.
+	Prepare func(context.Context) error
+	// Lead runs once the process leads, before any Setup. Its context ends when
+	// the loops stop. It may be nil.
+	Lead func(context.Context, Process) error
+}
+
+// Account is a service account that belongs to no loop.
+type Account struct {
+	// Name is the account's, less any --service-account-prefix.
+	Name string
+	// Rules are granted to the account.
+	Rules []rbacv1.PolicyRule
+	// Watches are what its user reads through Process.Informers.
+	Watches []schema.GroupVersionResource
+}
+
+// Process is what the leading manager offers to code outside its loops.
+type Process struct {
+	// Informers is shared with the loops, and is started after Lead returns.
+	Informers informers.SharedInformerFactory
+	// Config returns a client configuration that acts as the named account.
+	Config func(account string) (*rest.Config, error)
+}

@@ -1,0 +1,208 @@
+package manager
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/spf13/pflag"
+	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/informers"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/leaderelection"
+	"k8s.io/component-base/metrics/prometheus/controllers"
+	"k8s.io/klog/v2"
+
+	"github.com/tropopause/tropopause/internal/access"
+	"github.com/tropopause/tropopause/internal/loopstatus"
+	"github.com/tropopause/tropopause/internal/version"
+)
+
+// stopTimeout leaves time to release the lease within a pod's default grace period.
+const stopTimeout = 20 * time.Second
+
+// runner is one manager process.
+type runner struct {
+	*selection
+	options   *options
+	clients   *clients
+	informers informers.SharedInformerFactory
+	watchdog  *leaderelection.HealthzAdaptor
+	// setup serialises Setup calls, which the two leases could otherwise overlap.
+	setup sync.Mutex
+}
+
+// run checks everything that it can before it logs or connects, so that bad input
+// gives one line. It returns nil after a clean stop.
+func run(ctx context.Context, o *options) error {
+	// Identities outlast the stop signal: loops need them to finish.
+	lifetime, end := context.WithCancel(context.WithoutCancel(ctx))
+	defer end()
+	r, err := newRunner(lifetime, o)
+	if err != nil {
+		return err
+	}
+	if err := o.listen(); err != nil {
+		return err
+	}
+	if listener := o.serving.Listener; listener != nil {
+		defer listener.Close()
+	}
+	if prepare := o.manager.Prepare; prepare != nil {
+		if err := prepare(ctx); err != nil {
+			return err
+		}
+	}
+	stopServing, err := r.serve(ctx.Done())
+	if err != nil {
+		return err
+	}
+	defer stopServing()
+	r.announce(klog.FromContext(ctx))
+
+	settings := o.generic.LeaderElection
+	if !settings.LeaderElect {
+		return r.lead(ctx, nil)
+	}
+	r.clients.process.Need(leaderElectionCheck, access.Expand(settings.ResourceNamespace, r.leaseRules(o)...))
+	election, err := newElection(settings, r.clients.process.Config("leader-election"))
+	if err != nil {
+		return err
+	}
+	return election.hold(ctx, settings.ResourceName, r.watchdog, func(ctx context.Context) error { return r.lead(ctx, election) })
+}
+
+func newRunner(ctx context.Context, o *options) (*runner, error) {
+	selected, err := o.selectControllers()
+	if err != nil {
+		return nil, err
+	}
+	problems := []error{o.validate()}
+	for _, s := range selected.slots {
+		if validate := s.controller.Validate; validate != nil {
+			problems = append(problems, validate())
+		}
+	}
+	if err := errors.Join(problems...); err != nil {
+		return nil, err
+	}
+	o.applyMetricsFlags()
+	registerMetrics()
+
+	r := &runner{selection: selected, options: o, watchdog: leaderelection.NewLeaderHealthzAdaptor(20 * time.Second)}
+	if r.clients, err = newClients(ctx, o); err != nil {
+		return nil, err
+	}
+	client, err := kubernetes.NewForConfig(r.clients.process.Config("shared-informers"))
+	if err != nil {
+		return nil, err
+	}
+	resync := wait.Jitter(o.generic.MinResyncPeriod.Duration, 1)
+	r.informers = informers.NewSharedInformerFactoryWithOptions(client, resync, informers.WithTransform(dropManagedFields))
+	return r, nil
+}
+
+func dropManagedFields(object any) (any, error) {
+	if accessor, err := meta.Accessor(object); err == nil && accessor.GetManagedFields() != nil {
+		accessor.SetManagedFields(nil)
+	}
+	return object, nil
+}
+
+func (r *runner) announce(logger klog.Logger) {
+	logger.Info("Starting", "manager", r.options.manager.Name, "version", version.String())
+	r.options.inert.VisitAll(func(flag *pflag.Flag) {
+		if flag.Changed {
+			logger.Info("Flag has no effect", "flag", "--"+flag.Name)
+		}
+	})
+	for _, name := range r.uncovered {
+		logger.Info("Controller is not covered by this manager", "controller", name)
+	}
+	for _, s := range r.slots {
+		if status := s.status(); status.State == loopstatus.Skipped {
+			logger.Info("Controller skipped", "controller", status.Name, "reason", status.Reason)
+		}
+	}
+}
+
+// lead runs the loops, the migrated ones only while it has their lease too.
+func (r *runner) lead(ctx context.Context, election *election) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error {
+		if lead := r.options.manager.Lead; lead != nil {
+			if err := lead(ctx, Process{Informers: r.informers, Config: r.clients.config}); err != nil {
+				return err
+			}
+		}
+		if r.migrationLease != "" {
+			group.Go(func() error {
+				return election.hold(ctx, r.migrationLease, nil, func(leased context.Context) error {
+					return r.runLoops(leased, ctx, true)
+				})
+			})
+		}
+		return r.runLoops(ctx, ctx, false)
+	})
+	return group.Wait()
+}
+
+// runLoops runs the migrated loops or the others until ctx ends. Informers are
+// shared between the two sets, so they have a context of their own.
+func (r *runner) runLoops(ctx, informersCtx context.Context, migrated bool) error {
+	active, err := r.setUp(ctx, informersCtx, migrated)
+	if err != nil {
+		return err
+	}
+	gauge := controllers.NewControllerManagerMetrics(r.options.manager.Name)
+	group, ctx := errgroup.WithContext(ctx)
+	var delay time.Duration
+	for _, s := range active {
+		start := time.After(delay)
+		delay += r.options.generic.ControllerStartInterval.Duration
+		group.Go(func() error {
+			select {
+			case <-start:
+			case <-ctx.Done():
+			}
+			return s.run(ctx, gauge)
+		})
+	}
+
+	<-ctx.Done()
+	if cause := context.Cause(ctx); errors.Is(cause, errLeaseLost) {
+		return cause
+	}
+	stopped := make(chan error, 1)
+	go func() { stopped <- group.Wait() }()
+	select {
+	case err := <-stopped:
+		return err
+	case <-time.After(stopTimeout):
+		return errStillRunning
+	}
+}
+
+func (r *runner) setUp(ctx, informersCtx context.Context, migrated bool) ([]*slot, error) {
+	r.setup.Lock()
+	defer r.setup.Unlock()
+	var active []*slot
+	for _, s := range r.slots {
+		if s.migrated != migrated || s.status().State == loopstatus.Skipped {
+			continue
+		}
+		applies, err := s.setUp(ctx, r.clients, r.informers)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", s.controller.Name, err)
+		}
+		if applies {
+			active = append(active, s)
+		}
+	}
+	r.informers.StartWithContext(informersCtx)
+	return active, nil
+}

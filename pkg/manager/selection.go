@@ -1,0 +1,104 @@
+package manager
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/tropopause/tropopause/internal/loopstatus"
+	"github.com/tropopause/tropopause/internal/suggest"
+)
+
+// selection is what the flags ask this process to run.
+type selection struct {
+	slots []*slot
+	// uncovered are the loops that were asked for by name and do not exist here.
+	uncovered []string
+	// migrationLease is empty without leader migration.
+	migrationLease string
+}
+
+func (o *options) selectControllers() (*selection, error) {
+	wanted, uncovered, err := choose(o.manager, o.generic.Controllers)
+	if err != nil {
+		return nil, err
+	}
+	s := &selection{uncovered: uncovered}
+	for _, c := range wanted {
+		s.slots = append(s.slots, &slot{controller: c, state: loopstatus.Standby})
+	}
+	if !o.generic.LeaderElection.LeaderElect || !o.generic.LeaderMigration.Enabled {
+		return s, nil
+	}
+	migration, err := loadMigration(o.generic.LeaderMigration.ControllerMigrationConfig)
+	if err != nil {
+		return nil, fmt.Errorf("--leader-migration-config: %w", err)
+	}
+	if migration.LeaderName == o.generic.LeaderElection.ResourceName {
+		return nil, fmt.Errorf("--leader-migration-config: leaderName %q is the main lease: give the migration another", migration.LeaderName)
+	}
+	s.migrationLease = migration.LeaderName
+	for _, entry := range migration.ControllerLeaders {
+		for _, slot := range s.slots {
+			// The stock default calls two controllers by their accounts' names.
+			if c := slot.controller; !c.answersTo(entry.Name) && cmp.Or(c.Account, c.Name) != entry.Name {
+				continue
+			}
+			slot.migrated = true
+			if entry.Component != "*" && entry.Component != o.manager.Name {
+				slot.state, slot.skipReason = loopstatus.Skipped, "leader migration assigns it to "+entry.Component
+			}
+		}
+	}
+	return s, nil
+}
+
+func (c *Controller) answersTo(name string) bool {
+	return name == c.Name || slices.Contains(c.Aliases, name)
+}
+
+// choose reads --controllers. The first mention of a controller decides, and *
+// stands for those that are on by default and not mentioned at all.
+func choose(m *Manager, list []string) (wanted []*Controller, uncovered []string, err error) {
+	decided := map[string]bool{}
+	star := false
+	for _, item := range list {
+		name, off := strings.CutPrefix(strings.TrimSpace(item), "-")
+		if name == "*" && !off {
+			star = true
+			continue
+		}
+		if i := slices.IndexFunc(m.Controllers, func(c Controller) bool { return c.answersTo(name) }); i >= 0 {
+			name = m.Controllers[i].Name
+		} else if !slices.Contains(m.Uncovered, name) {
+			return nil, nil, fmt.Errorf("--controllers: unknown controller %q: %s", name, hintAtController(m, name))
+		}
+		if _, mentioned := decided[name]; !mentioned {
+			decided[name] = !off
+		}
+	}
+	for i := range m.Controllers {
+		c := &m.Controllers[i]
+		if on, mentioned := decided[c.Name]; on || !mentioned && star && !c.OffByDefault {
+			wanted = append(wanted, c)
+		}
+	}
+	for _, name := range m.Uncovered {
+		if decided[name] {
+			uncovered = append(uncovered, name)
+		}
+	}
+	return wanted, uncovered, nil
+}
+
+func hintAtController(m *Manager, typed string) string {
+	var names, aliases []string
+	for _, c := range m.Controllers {
+		names, aliases = append(names, c.Name), append(aliases, c.Aliases...)
+	}
+	if nearest, ok := suggest.Nearest(typed, slices.Concat(names, aliases, m.Uncovered)); ok {
+		names = []string{nearest}
+	}
+	return suggest.Hint(typed, names)
+}
