@@ -1,0 +1,103 @@
+package local
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"k8s.io/klog/v2"
+
+	"github.com/tropopause/tropopause/internal/localcloud/cloudapi"
+)
+
+// change is one write to the cloud. The functions that decide on changes are pure.
+type change interface {
+	// String names the change, for logs and errors.
+	fmt.Stringer
+	apply(ctx context.Context, cloud *cloudapi.Client) error
+}
+
+// apply stops at the first failure. The next sync decides afresh.
+func (p *provider) apply(ctx context.Context, changes []change) error {
+	for _, c := range changes {
+		if err := c.apply(ctx, p.cloud); err != nil {
+			return translate(c.String(), err)
+		}
+		klog.FromContext(ctx).V(2).Info("Applied a change to the cloud", "change", c.String())
+	}
+	return nil
+}
+
+// createBalancer fills in the balancer's address when it is applied.
+type createBalancer struct{ balancer *cloudapi.Balancer }
+
+func (c createBalancer) String() string { return "creating balancer " + c.balancer.Name }
+
+func (c createBalancer) apply(ctx context.Context, cloud *cloudapi.Client) error {
+	created, err := cloud.CreateBalancer(ctx, c.balancer.BalancerSpec)
+	c.balancer.Address = created.Address
+	return err
+}
+
+type configureBalancer struct {
+	name   string
+	config cloudapi.BalancerConfig
+	// differing names the settings that change.
+	differing []string
+}
+
+func (c configureBalancer) String() string {
+	return fmt.Sprintf("setting the %s of balancer %s", strings.Join(c.differing, ", "), c.name)
+}
+
+func (c configureBalancer) apply(ctx context.Context, cloud *cloudapi.Client) error {
+	return cloud.ConfigureBalancer(ctx, c.name, c.config)
+}
+
+type setBackends struct {
+	name     string
+	backends []string
+}
+
+func (c setBackends) String() string { return "setting the backends of balancer " + c.name }
+
+func (c setBackends) apply(ctx context.Context, cloud *cloudapi.Client) error {
+	return cloud.SetBackends(ctx, c.name, c.backends)
+}
+
+type deleteBalancer struct {
+	name   string
+	ifTags cloudapi.Tags
+}
+
+func (c deleteBalancer) String() string { return "deleting balancer " + c.name }
+
+func (c deleteBalancer) apply(ctx context.Context, cloud *cloudapi.Client) error {
+	return unlessGoneOrForeign(cloud.DeleteBalancer(ctx, c.name, c.ifTags))
+}
+
+type createRoute struct{ spec cloudapi.RouteSpec }
+
+func (c createRoute) String() string { return "creating route " + c.spec.Destination.String() }
+
+func (c createRoute) apply(ctx context.Context, cloud *cloudapi.Client) error {
+	_, err := cloud.CreateRoute(ctx, c.spec)
+	return err
+}
+
+type deleteRoute struct{ ref cloudapi.RouteRef }
+
+func (c deleteRoute) String() string { return "deleting route " + c.ref.Destination.String() }
+
+func (c deleteRoute) apply(ctx context.Context, cloud *cloudapi.Client) error {
+	return unlessGoneOrForeign(cloud.DeleteRoute(ctx, c.ref))
+}
+
+// unlessGoneOrForeign is for resources that go by a name: if another's has the
+// name, ours is gone.
+func unlessGoneOrForeign(err error) error {
+	if cloudapi.CodeOf(err) == cloudapi.NotOwned {
+		return nil
+	}
+	return unlessGone(err)
+}
