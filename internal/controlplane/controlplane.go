@@ -3,6 +3,7 @@
 package controlplane
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,6 +23,8 @@ type Options struct {
 	// Dir holds all state, and is made private. Starting again on the same
 	// folder keeps the objects and the credentials.
 	Dir string
+	// LogDir holds the logs. The default is a folder in Dir.
+	LogDir string
 	// APIServer is the path of the kube-apiserver program.
 	APIServer string
 	// ServiceCIDRs has one range for each IP family. The default is 10.96.0.0/16.
@@ -38,7 +41,7 @@ type Options struct {
 
 func (o Options) pkiDir() string { return filepath.Join(o.Dir, "pki") }
 
-func (o Options) logDir() string { return filepath.Join(o.Dir, "logs") }
+func (o Options) logDir() string { return cmp.Or(o.LogDir, filepath.Join(o.Dir, "logs")) }
 
 func (o Options) logFile(name string) string { return filepath.Join(o.logDir(), name+".log") }
 

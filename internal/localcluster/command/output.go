@@ -1,0 +1,66 @@
+package command
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/tropopause/tropopause/internal/localcluster"
+	"github.com/tropopause/tropopause/internal/localcluster/walk"
+)
+
+// stopwatch starts each write, which is one line, with the time so far.
+type stopwatch struct {
+	mu    sync.Mutex
+	out   io.Writer
+	start time.Time
+}
+
+func (s *stopwatch) Write(line []byte) (int, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if _, err := fmt.Fprintf(s.out, "%5.1fs  %s", time.Since(s.start).Seconds(), line); err != nil {
+		return 0, err
+	}
+	return len(line), nil
+}
+
+// hints are commands to paste into another terminal, in any folder.
+type hints struct {
+	kubectl, kubeconfig string
+	walk                *walk.Result
+}
+
+func (h hints) String() string {
+	kubectl := quote(h.kubectl) + " --kubeconfig " + quote(h.kubeconfig)
+	lines := []string{kubectl + " get nodes -o wide"}
+	if h.walk != nil {
+		lines = append(lines,
+			kubectl+" -n "+h.walk.Namespace+" get services,pods,pvc",
+			"curl --noproxy '*' "+h.walk.URL)
+	}
+	self, err := os.Executable()
+	if err != nil {
+		self = "local-cluster"
+	}
+	list := quote(self) + " cloud list"
+	if standard, err := localcluster.DefaultDir(); err != nil || standard != filepath.Dir(h.kubeconfig) {
+		list += " --dir " + quote(filepath.Dir(h.kubeconfig))
+	}
+	return "\nThe cluster is up. In another terminal, try:\n\n  " + strings.Join(append(lines, list), "\n  ") + "\n\nPress Ctrl-C to stop it.\n"
+}
+
+var plainWord = regexp.MustCompile(`^[\w./@:+-]+$`)
+
+// quote makes any text one word of a POSIX shell.
+func quote(word string) string {
+	if plainWord.MatchString(word) {
+		return word
+	}
+	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+}

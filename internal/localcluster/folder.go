@@ -1,0 +1,182 @@
+package localcluster
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"sigs.k8s.io/yaml"
+
+	"github.com/tropopause/tropopause/internal/localcluster/spec"
+	"github.com/tropopause/tropopause/internal/pki"
+	"github.com/tropopause/tropopause/internal/process"
+)
+
+// The contents of a state folder.
+const (
+	// markFile proves that the folder is ours, and is its lock.
+	markFile = "local-cluster.lock"
+	// deletingFile exists while a deletion is unfinished.
+	deletingFile = "local-cluster.deleting"
+	// recordFile holds the fixed part of the spec. It is written after the cloud
+	// is created, and before etcd first starts.
+	recordFile         = "created-with.yaml"
+	controlPlaneFolder = "control-plane"
+	cloudFolder        = "cloud"
+	cloudConfigFile    = "cloud-config.yaml"
+	kubeconfigFile     = "kubeconfig"
+	logsFolder         = "logs"
+	previousLogsFolder = "logs.previous"
+)
+
+// DefaultDir is the state folder of a user who names none.
+func DefaultDir() (string, error) {
+	state := os.Getenv("XDG_STATE_HOME")
+	if !filepath.IsAbs(state) {
+		home, err := os.UserHomeDir()
+		if err != nil {
+			return "", fmt.Errorf("there is no default state folder (%w): name one with --dir", err)
+		}
+		state = filepath.Join(home, ".local", "state")
+	}
+	return filepath.Join(state, "tropopause", "local-cluster"), nil
+}
+
+// CloudDir is where the cloud of the cluster in dir keeps its state.
+func CloudDir(dir string) string { return filepath.Join(dir, cloudFolder) }
+
+// folder is a state folder that this process has locked.
+type folder struct {
+	dir  string
+	lock io.Closer
+}
+
+func (f *folder) path(names ...string) string {
+	return filepath.Join(append([]string{f.dir}, names...)...)
+}
+
+// has errs on the side of "yes", which never leads to creating afresh.
+func (f *folder) has(name string) bool {
+	_, err := os.Lstat(f.path(name))
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
+// claimFolder locks a folder that is missing, empty or already ours.
+func claimFolder(dir string) (*folder, error) {
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return nil, err
+	}
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, fmt.Errorf("create the state folder: %w", err)
+	}
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		return nil, fmt.Errorf("read the state folder: %w", err)
+	}
+	if len(entries) > 0 && !slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() == markFile }) {
+		return nil, fmt.Errorf("%s holds files that local-cluster did not make: give --dir a new or empty folder", dir)
+	}
+	if err := os.Chmod(dir, 0o700); err != nil {
+		return nil, fmt.Errorf("make the state folder private: %w", err)
+	}
+	f := &folder{dir: dir}
+	f.lock, err = process.TryLock(f.path(markFile))
+	if errors.Is(err, process.ErrLocked) {
+		return nil, fmt.Errorf("a cluster is running in %s: stop it first, or give --dir another folder", dir)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if f.has(deletingFile) {
+		if err := f.deleteState(); err != nil {
+			return nil, errors.Join(err, f.lock.Close())
+		}
+	}
+	return f, nil
+}
+
+// Delete removes the state of the stopped cluster in dir, and reports whether
+// there was any. The folder stays, and so do files that others put there.
+func Delete(dir string) (found bool, err error) {
+	if entries, err := os.ReadDir(dir); errors.Is(err, fs.ErrNotExist) || err == nil && len(entries) == 0 {
+		return false, nil
+	}
+	f, err := claimFolder(dir)
+	if err != nil {
+		return false, err
+	}
+	found = slices.ContainsFunc(stateEntries(), f.has)
+	return found, errors.Join(f.deleteState(), f.lock.Close())
+}
+
+func stateEntries() []string {
+	return []string{recordFile, controlPlaneFolder, cloudFolder, cloudConfigFile, kubeconfigFile, logsFolder, previousLogsFolder}
+}
+
+func (f *folder) deleteState() error {
+	if err := os.WriteFile(f.path(deletingFile), nil, 0o600); err != nil {
+		return fmt.Errorf("delete the cluster: %w", err)
+	}
+	for _, name := range append(stateEntries(), deletingFile) {
+		if err := os.RemoveAll(f.path(name)); err != nil {
+			return fmt.Errorf("delete the cluster: %w", err)
+		}
+	}
+	return nil
+}
+
+// created reports whether an earlier run got as far as recording a cluster.
+func (f *folder) created() bool { return f.has(recordFile) || f.has(controlPlaneFolder) }
+
+// resolve returns the spec to run: the wanted one if the state allows it, or
+// else, if none is wanted, the recorded one or the default.
+func (f *folder) resolve(wanted *spec.Cluster) (*spec.Cluster, error) {
+	if !f.created() {
+		if wanted == nil {
+			return spec.Default(), nil
+		}
+		return wanted, nil
+	}
+	recorded, err := spec.Load(f.path(recordFile))
+	if err != nil {
+		return nil, f.unusable(err)
+	}
+	if wanted == nil {
+		return recorded, nil
+	}
+	if err := wanted.ValidateUpdate(recorded); err != nil {
+		return nil, f.unusable(err)
+	}
+	return wanted, nil
+}
+
+// unusable adds the way out to an error about kept state.
+func (f *folder) unusable(err error) error {
+	return fmt.Errorf("%w; to start afresh, run: local-cluster delete --dir %s", err, f.dir)
+}
+
+func (f *folder) record(c *spec.Cluster) error {
+	data, err := yaml.Marshal(c.Fixed())
+	if err != nil {
+		return err
+	}
+	return pki.WriteSecret(f.path(recordFile), data)
+}
+
+// rotateLogs keeps the logs of one earlier run, so that they do not grow for ever.
+func (f *folder) rotateLogs() error {
+	if f.has(logsFolder) {
+		if err := os.RemoveAll(f.path(previousLogsFolder)); err != nil {
+			return err
+		}
+		if err := os.Rename(f.path(logsFolder), f.path(previousLogsFolder)); err != nil {
+			return err
+		}
+	}
+	return os.Mkdir(f.path(logsFolder), 0o700)
+}
