@@ -41,7 +41,7 @@ func (c *Cloud) createDisk(spec cloudapi.DiskSpec) (cloudapi.Disk, error) {
 }
 
 func createSparseFile(path string, size int64) error {
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o600)
 	if err != nil {
 		return err
 	}

@@ -146,7 +146,7 @@ func (n *node) watch(ctx context.Context, proxyClient kubernetes.Interface, back
 }
 
 // repeat calls step after the delay that it returns, on a change, and soon after
-// a failure. A failure is logged once, and only if a second try meets it too:
+// a failure. A failure is logged once, and only if it lasts, because
 // races with controllers and with the authorizer's own cache are routine.
 func repeat(ctx context.Context, changed <-chan struct{}, step func(context.Context) (time.Duration, error)) {
 	var failure, logged string
