@@ -69,6 +69,8 @@ func (b *binder) bindNamed(ctx context.Context, claim *v1.PersistentVolumeClaim)
 		return err
 	case volume == nil:
 		return b.keepPending(ctx, claim, normal("FailedBinding", "Waiting for PersistentVolume %q, which spec.volumeName names, to be created", claim.Spec.VolumeName))
+	case tooLate(claim, volume):
+		return nil
 	case volume.Spec.ClaimRef == nil:
 		if why := mismatch(volume, claim); why != "" {
 			return b.keepPending(ctx, claim, mismatchNotice(volume, why))

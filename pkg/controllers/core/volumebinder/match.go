@@ -29,6 +29,12 @@ func holds(volume *v1.PersistentVolume, claim *v1.PersistentVolumeClaim) bool {
 	return volumehelpers.IsVolumeBoundToClaim(volume, claim) && volume.Spec.ClaimRef.UID == claim.UID
 }
 
+// tooLate is true of a deleted claim, unless the volume, which may be nil, already
+// holds it. No pod can use the claim now, and a volume that it took would be reclaimed.
+func tooLate(claim *v1.PersistentVolumeClaim, volume *v1.PersistentVolume) bool {
+	return claim.DeletionTimestamp != nil && (volume == nil || !holds(volume, claim))
+}
+
 // bestMatch returns nil if no volume suits the claim. It prefers one that already
 // holds the claim, then one reserved for its name, then the fewest access modes,
 // and then the smallest. With delayed binding, free volumes are the scheduler's to pick.

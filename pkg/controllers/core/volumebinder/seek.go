@@ -34,8 +34,7 @@ func (b *binder) seek(ctx context.Context, claim *v1.PersistentVolumeClaim) erro
 	switch {
 	case err != nil:
 		return b.keepPending(ctx, claim, warning("FailedBinding", "The claim's spec.selector is invalid: %v", err))
-	case claim.DeletionTimestamp != nil && (volume == nil || !holds(volume, claim)):
-		// No pod can use the claim now, and a volume that it took would be reclaimed.
+	case tooLate(claim, volume):
 		return nil
 	case volume != nil:
 		return b.bind(ctx, claim, volume)
