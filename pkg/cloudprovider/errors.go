@@ -1,6 +1,9 @@
 package cloudprovider
 
-import "errors"
+import (
+	"errors"
+	"time"
+)
 
 // These errors are final: the call is over and created nothing. After any other
 // error the loops assume that the cloud may still be acting on the request.
@@ -14,3 +17,21 @@ var (
 	// may succeed later or elsewhere.
 	ErrExhausted = errors.New("out of capacity")
 )
+
+// ThrottledError says that the cloud refused a call for coming too often. Every
+// loop then stops calling the provider for a time, and resumes gradually.
+type ThrottledError struct {
+	// RetryAfter is the delay that the cloud asked for, or zero if it named none.
+	RetryAfter time.Duration
+	// Err is the cloud's own error.
+	Err error
+}
+
+func (e *ThrottledError) Error() string {
+	if e.Err == nil {
+		return "throttled by the cloud"
+	}
+	return "throttled by the cloud: " + e.Err.Error()
+}
+
+func (e *ThrottledError) Unwrap() error { return e.Err }

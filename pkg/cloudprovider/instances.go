@@ -4,6 +4,7 @@ import (
 	"context"
 
 	v1 "k8s.io/api/core/v1"
+	cloudprovider "k8s.io/cloud-provider"
 )
 
 // InstanceState is what a cloud says about the machine behind a Node.
@@ -30,4 +31,30 @@ type InstanceStates interface {
 	// InstanceState reads the cloud, never a cache. It returns an error whenever
 	// the answer is in doubt.
 	InstanceState(ctx context.Context, node *v1.Node) (InstanceState, error)
+}
+
+// InstanceLister is offered by a provider that can read all of the cluster's
+// instances at once. The loops then pay by the page, not by the Node.
+type InstanceLister interface {
+	// ListInstances reads the cloud, never a cache. The loops take a listed
+	// instance as present, and ask singly about any that is missing.
+	ListInstances(ctx context.Context) ([]Instance, error)
+}
+
+// Instance is one entry of a list.
+type Instance struct {
+	// InstanceMetadata is what InstancesV2 would return for the instance's Node.
+	cloudprovider.InstanceMetadata
+	// NodeNames are the names by which a Node with no provider ID means this instance.
+	NodeNames []string
+	// State is running, stopped or terminated.
+	State InstanceState
+}
+
+// ProviderIDs is offered by a provider that recognises its own provider IDs. No
+// loop touches or asks about a Node with any other. Without it, only the IDs of
+// other well-known clouds count as foreign.
+type ProviderIDs interface {
+	// OwnsProviderID judges the form of a non-empty ID, and makes no call.
+	OwnsProviderID(providerID string) bool
 }

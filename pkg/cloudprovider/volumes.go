@@ -43,8 +43,9 @@ type Volumes interface {
 type VolumeRequest struct {
 	// Name is derived from the claim's UID, so it is unique across clusters.
 	Name string
-	// Claim is for tags that people read. It proves nothing.
-	Claim types.NamespacedName
+	// Claim and ClaimUID identify the claim, for the disk's tags.
+	Claim    types.NamespacedName
+	ClaimUID types.UID
 	// Bytes is the least size. LimitBytes, unless zero, is the greatest.
 	Bytes, LimitBytes int64
 	// AccessModes must all be supported, or the request is invalid.

@@ -8,6 +8,7 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/informers"
+	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
 	"github.com/tropopause/tropopause/internal/access"
@@ -89,12 +90,18 @@ type Manager struct {
 	// StockFlags are those of the program that this one replaces. Any that nothing
 	// here declares is accepted, hidden from the help, and logged if it is set.
 	StockFlags *pflag.FlagSet
+	// Rules are granted to the process itself, for what Lead does with
+	// Process.Client. Lead must cope without them: they never affect readiness.
+	Rules []rbacv1.PolicyRule
 	// Accounts lists identities, beyond the loops', that Lead may ask for. It is
 	// called after the flags are parsed, and may be nil.
 	Accounts func() ([]Account, error)
 
 	// Prepare runs once at start-up, on standbys too. It may be nil.
 	Prepare func(context.Context) error
+	// Trim drops what no loop reads from an object on its way into a shared cache.
+	// It may be nil.
+	Trim func(object any)
 	// Lead runs once the process leads, before any Setup. Its context ends when
 	// the loops stop. It may be nil.
 	Lead func(context.Context, Process) error
@@ -112,6 +119,8 @@ type Account struct {
 
 // Process is what the leading manager offers to code outside its loops.
 type Process struct {
+	// Client acts as the process itself.
+	Client kubernetes.Interface
 	// Informers is shared with the loops, and is started after Lead returns.
 	Informers informers.SharedInformerFactory
 	// Config returns a client configuration that acts as the named account.

@@ -16,10 +16,19 @@ type lanes[K comparable] struct {
 	inBack       map[K]*list.Element
 	urgent       map[K]bool
 	pushes, pops int
+	// busyBack holds the background keys in flight. Its limit keeps a quarter of
+	// the workers free, so that urgent work starts at once.
+	busyBack  map[K]bool
+	backLimit int
 }
 
-func newLanes[K comparable]() *lanes[K] {
-	return &lanes[K]{inBack: map[K]*list.Element{}, urgent: map[K]bool{}}
+func newLanes[K comparable](workers int) *lanes[K] {
+	return &lanes[K]{
+		inBack:    map[K]*list.Element{},
+		urgent:    map[K]bool{},
+		busyBack:  map[K]bool{},
+		backLimit: max(workers*3/4, 1),
+	}
 }
 
 // markUrgent holds until the key is next popped.
@@ -55,19 +64,35 @@ func (l *lanes[K]) Pop() K {
 	defer l.mu.Unlock()
 	l.pops++
 	lane := &l.front
-	if l.front.Len() == 0 || l.back.Len() > 0 && l.pops%backgroundShare == 0 {
+	if l.front.Len() == 0 || l.backAvailable() > 0 && l.pops%backgroundShare == 0 {
 		lane = &l.back
 	}
 	key := lane.Remove(lane.Front()).(K)
+	if lane == &l.back {
+		l.busyBack[key] = true
+	}
 	delete(l.inBack, key)
 	delete(l.urgent, key)
 	return key
 }
 
+// done frees the key's place. No other worker needs waking: the caller asks for
+// the next key itself.
+func (l *lanes[K]) done(key K) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	delete(l.busyBack, key)
+}
+
+// Len counts the keys that may be popped now.
 func (l *lanes[K]) Len() int {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.front.Len() + l.back.Len()
+	return l.front.Len() + l.backAvailable()
+}
+
+func (l *lanes[K]) backAvailable() int {
+	return min(l.back.Len(), l.backLimit-len(l.busyBack))
 }
 
 func (l *lanes[K]) pushed() int {

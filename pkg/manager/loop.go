@@ -3,6 +3,7 @@ package manager
 import (
 	"context"
 	"fmt"
+	"math/rand/v2"
 	"sync"
 	"time"
 
@@ -90,7 +91,8 @@ func (l *Loop) OnStart(start func(context.Context) error) {
 	l.starters = append(l.starters, start)
 }
 
-// Every calls tick once a period, the first time one period after the start.
+// Every calls tick once a period, the first time one period after the start. Each
+// period is up to a tenth shorter, so that loops and clusters drift apart.
 // Tick must not block: it adds keys to workers.
 func (l *Loop) Every(period time.Duration, tick func()) {
 	if period <= 0 {
@@ -150,13 +152,11 @@ func (l *Loop) work(ctx context.Context) {
 }
 
 func (t ticker) run(ctx context.Context) {
-	clock := time.NewTicker(t.period)
-	defer clock.Stop()
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-clock.C:
+		case <-time.After(t.period - rand.N(t.period/10+1)):
 			t.tick()
 		}
 	}

@@ -60,7 +60,7 @@ func (s *selection) rbacObjects(o *options, user string) ([]any, error) {
 		p.grantEverywhere(h.role, subject, h.declared.rules())
 	}
 
-	p.grantEverywhere(o.manager.Name, process, append(mergeWatches(watches),
+	p.grantEverywhere(o.manager.Name, process, append(slices.Concat(mergeWatches(watches), o.manager.Rules),
 		access.Rule("authentication.k8s.io", "tokenreviews", "create"),
 		access.Rule("authorization.k8s.io", "subjectaccessreviews", "create")))
 	local := map[string][]rbacv1.PolicyRule{

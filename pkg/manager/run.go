@@ -30,6 +30,7 @@ type runner struct {
 	*selection
 	options   *options
 	clients   *clients
+	client    kubernetes.Interface
 	informers informers.SharedInformerFactory
 	watchdog  *leaderelection.HealthzAdaptor
 	// setup serialises Setup calls, which the two leases could otherwise overlap.
@@ -97,18 +98,20 @@ func newRunner(ctx context.Context, o *options) (*runner, error) {
 	if r.clients, err = newClients(ctx, o); err != nil {
 		return nil, err
 	}
-	client, err := kubernetes.NewForConfig(r.clients.process.Config("shared-informers"))
-	if err != nil {
+	if r.client, err = kubernetes.NewForConfig(r.clients.process.Config("shared-informers")); err != nil {
 		return nil, err
 	}
 	resync := wait.Jitter(o.generic.MinResyncPeriod.Duration, 1)
-	r.informers = informers.NewSharedInformerFactoryWithOptions(client, resync, informers.WithTransform(dropManagedFields))
+	r.informers = informers.NewSharedInformerFactoryWithOptions(r.client, resync, informers.WithTransform(r.trim))
 	return r, nil
 }
 
-func dropManagedFields(object any) (any, error) {
+func (r *runner) trim(object any) (any, error) {
 	if accessor, err := meta.Accessor(object); err == nil && accessor.GetManagedFields() != nil {
 		accessor.SetManagedFields(nil)
+	}
+	if trim := r.options.manager.Trim; trim != nil {
+		trim(object)
 	}
 	return object, nil
 }
@@ -135,7 +138,9 @@ func (r *runner) lead(ctx context.Context, election *election) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error {
 		if lead := r.options.manager.Lead; lead != nil {
-			if err := lead(ctx, Process{Informers: r.informers, Config: r.clients.config}); err != nil {
+			if err := lead(ctx, Process{Client: r.client, Informers: r.informers, Config: r.clients.config}); ctx.Err() != nil {
+				return nil
+			} else if err != nil {
 				return err
 			}
 		}

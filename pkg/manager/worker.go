@@ -53,6 +53,9 @@ type Worker[K comparable] struct {
 	inFlight  map[K]*turn
 	unsettled map[K]setback
 	uncached  map[K]writes
+
+	lastLogged   string
+	lastLoggedAt time.Time
 }
 
 // setback is the history of a key whose last sync did not finish the job.
@@ -70,7 +73,7 @@ func NewWorker[K comparable](loop *Loop, spec WorkerSpec[K]) *Worker[K] {
 	w := &Worker[K]{
 		spec:      spec,
 		loop:      loop,
-		lanes:     newLanes[K](),
+		lanes:     newLanes[K](spec.Concurrency),
 		inFlight:  map[K]*turn{},
 		unsettled: map[K]setback{},
 		uncached:  map[K]writes{},
@@ -97,7 +100,8 @@ func (w *Worker[K]) AddAfter(key K, delay time.Duration) {
 }
 
 // AddBackground queues a key that probably needs nothing, such as one from a
-// periodic check. It leaves alone a key that is already waiting for a retry.
+// periodic check. Such keys and retries never occupy all of several workers. A key
+// that is already waiting for a retry is left to wait.
 func (w *Worker[K]) AddBackground(key K) {
 	w.mu.Lock()
 	_, retrying := w.unsettled[key]
@@ -129,6 +133,7 @@ func (w *Worker[K]) next(ctx context.Context) bool {
 	if ctx.Err() == nil {
 		w.process(klog.NewContext(ctx, klog.FromContext(ctx).WithValues("key", key)), key)
 	}
+	w.lanes.done(key)
 	w.queue.Done(key)
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -205,15 +210,17 @@ func (w *Worker[K]) settle(logger klog.Logger, key K, err error) {
 	current, delay := w.plan(result, last)
 	current.message = err.Error()
 	w.unsettled[key] = current
+	failed := result.failed || result.stuck || current.conflicts > maxQuietConflicts
+	news := failed && (current.message != last.message || current.conflicts == maxQuietConflicts+1) && w.notJustLogged(current.message)
 	w.mu.Unlock()
 
 	for _, warning := range result.warnings {
 		w.loop.Events.Event(warning.object, v1.EventTypeWarning, warning.reason, warning.Error())
 	}
-	if result.failed || result.stuck || current.conflicts > maxQuietConflicts {
-		if current.message != last.message || current.conflicts == maxQuietConflicts+1 {
-			logger.Error(err, "Sync failed", "retryIn", delay)
-		}
+	if news {
+		logger.Error(err, "Sync failed", "retryIn", delay)
+	}
+	if failed {
 		w.queue.AddAfter(key, delay)
 		return
 	}
@@ -221,12 +228,22 @@ func (w *Worker[K]) settle(logger klog.Logger, key K, err error) {
 	w.AddAfter(key, delay)
 }
 
+// notJustLogged keeps one outage from being logged once for each key.
+func (w *Worker[K]) notJustLogged(message string) bool {
+	if message == w.lastLogged && time.Since(w.lastLoggedAt) < 10*time.Second {
+		return false
+	}
+	w.lastLogged, w.lastLoggedAt = message, time.Now()
+	return true
+}
+
 // plan picks the shortest delay that any part of the result asks for.
 func (w *Worker[K]) plan(result outcome, last setback) (setback, time.Duration) {
-	var current setback
+	// A wait between two failures does not reset the backoff.
+	current := setback{failures: last.failures}
 	delays := slices.Clone(result.waits)
 	if result.failed {
-		current.failures = last.failures + 1
+		current.failures++
 		delays = append(delays, backoff(w.spec.MinBackoff, w.spec.MaxBackoff, last.failures))
 	}
 	if result.conflict {

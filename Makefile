@@ -1,0 +1,48 @@
+# One set of build flags for every target, so that they share the build cache.
+export CGO_ENABLED := 0
+
+MODULE := github.com/tropopause/tropopause
+VERSION ?= $(shell git describe --tags --match 'v*' --dirty 2>/dev/null || echo "v0.0.0-$$(git describe --always --dirty 2>/dev/null || echo dev)")
+GOLANGCI_LINT ?= $(shell go run ./hack/fetch golangci-lint)
+
+.PHONY: help build run test test-race bench verify verify-format verify-vet verify-lint verify-imports verify-generated generate clean
+
+help: ## List the targets.
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+build: ## Build the programs into bin/.
+	go build -ldflags '-X $(MODULE)/internal/version.release=$(VERSION)' -o bin/ ./cmd/...
+
+run: build ## Start a local cluster and walk through what the managers do.
+	bin/local-cluster up --walk
+
+test: ## Run every test, end-to-end ones included. Needs no root.
+	go run ./hack/fetch kube-apiserver kube-scheduler kube-controller-manager kubectl
+	go test -timeout 20m ./...
+
+test-race: ## Run the tests under the race detector. Needs a C compiler.
+	CGO_ENABLED=1 go test -race -timeout 40m ./...
+
+verify: verify-format verify-vet verify-lint verify-imports verify-generated ## Check format, types, lint, import rules and generated files.
+
+verify-format:
+	@echo 'gofmt -l .'; unformatted=$$(gofmt -l .) && test -z "$$unformatted" || { echo "run gofmt -w on: $$unformatted"; exit 1; }
+
+verify-vet:
+	go vet ./...
+
+verify-lint:
+	$(or $(GOLANGCI_LINT),$(error golangci-lint could not be found or fetched)) run ./...
+
+verify-imports:
+	go test -count=1 ./test/imports
+
+verify-generated:
+	go mod tidy -diff
+	go run ./hack/reference -check docs/reference
+
+generate: ## Rewrite the generated reference.
+	go run ./hack/reference docs/reference
+
+clean: ## Remove bin/.
+	rm -rf bin

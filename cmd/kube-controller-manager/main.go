@@ -1,0 +1,13 @@
+// Command kube-controller-manager runs the loops of a cluster that need no cloud.
+package main
+
+import (
+	"os"
+
+	"github.com/tropopause/tropopause/internal/coremanager"
+	"github.com/tropopause/tropopause/pkg/manager"
+)
+
+func main() {
+	os.Exit(manager.Execute(manager.NewCommand(coremanager.Declare())))
+}

@@ -1,0 +1,72 @@
+package cloud
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	upstream "k8s.io/cloud-provider"
+
+	"github.com/tropopause/tropopause/pkg/cloudprovider"
+)
+
+// Balancers are the provider's load balancers. The provider gets its own copy of
+// each Service and of each list of Nodes.
+type Balancers struct {
+	cloud     *Cloud
+	balancers upstream.LoadBalancer
+	planner   cloudprovider.LoadBalancerPlanner
+}
+
+// Balancers reports false if the provider has none.
+func (c *Cloud) Balancers() (*Balancers, bool) {
+	balancers, ok := c.provider.LoadBalancer()
+	planner, _ := c.provider.(cloudprovider.LoadBalancerPlanner)
+	return &Balancers{cloud: c, balancers: balancers, planner: planner}, ok && balancers != nil
+}
+
+// Exists reports whether any piece of a Service's balancer is left.
+func (b *Balancers) Exists(ctx context.Context, service *v1.Service) (bool, error) {
+	return read(ctx, b.cloud, "GetLoadBalancer", func(ctx context.Context) (bool, error) {
+		_, exists, err := b.balancers.GetLoadBalancer(ctx, b.cloud.clusterName, service.DeepCopy())
+		return exists, err
+	})
+}
+
+// Ensure creates or updates a balancer. The status is never nil on success.
+func (b *Balancers) Ensure(ctx context.Context, service *v1.Service, nodes []*v1.Node) (*v1.LoadBalancerStatus, error) {
+	var status *v1.LoadBalancerStatus
+	err := b.cloud.write(ctx, "EnsureLoadBalancer", func(ctx context.Context) (err error) {
+		status, err = b.balancers.EnsureLoadBalancer(ctx, b.cloud.clusterName, service.DeepCopy(), slices.Clone(nodes))
+		if err == nil && status == nil {
+			return errors.New("the provider returned neither a status nor an error")
+		}
+		return err
+	})
+	return status.DeepCopy(), err
+}
+
+// Update sets a balancer's backends.
+func (b *Balancers) Update(ctx context.Context, service *v1.Service, nodes []*v1.Node) error {
+	return b.cloud.write(ctx, "UpdateLoadBalancer", func(ctx context.Context) error {
+		return b.balancers.UpdateLoadBalancer(ctx, b.cloud.clusterName, service.DeepCopy(), slices.Clone(nodes))
+	})
+}
+
+// Delete removes every piece of a balancer.
+func (b *Balancers) Delete(ctx context.Context, service *v1.Service) error {
+	return b.cloud.write(ctx, "EnsureLoadBalancerDeleted", func(ctx context.Context) error {
+		return b.balancers.EnsureLoadBalancerDeleted(ctx, b.cloud.clusterName, service.DeepCopy())
+	})
+}
+
+// CanPlan reports whether Plan may be called.
+func (b *Balancers) CanPlan() bool { return b.planner != nil }
+
+// Plan lists what Ensure would change.
+func (b *Balancers) Plan(ctx context.Context, service *v1.Service, nodes []*v1.Node) ([]cloudprovider.Change, error) {
+	return read(ctx, b.cloud, "PlanLoadBalancer", func(ctx context.Context) ([]cloudprovider.Change, error) {
+		return b.planner.PlanLoadBalancer(ctx, b.cloud.clusterName, service.DeepCopy(), slices.Clone(nodes))
+	})
+}

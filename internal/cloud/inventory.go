@@ -1,0 +1,46 @@
+package cloud
+
+import (
+	"context"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/klog/v2"
+
+	"github.com/tropopause/tropopause/pkg/cloudprovider"
+)
+
+// Identify gives a provider that keeps an inventory the cluster's UID, which is
+// that of kube-system. It returns once it has, or is forbidden to, or ctx ends.
+func (c *Cloud) Identify(ctx context.Context, client kubernetes.Interface) {
+	inventory, ok := c.provider.(cloudprovider.Inventory)
+	if !ok {
+		return
+	}
+	// The only error is the context's, which the caller sees for itself.
+	_ = wait.PollUntilContextCancel(ctx, 2*time.Second, true, func(ctx context.Context) (bool, error) {
+		attempt, cancel := context.WithTimeout(ctx, 10*time.Second)
+		defer cancel()
+		namespace, err := client.CoreV1().Namespaces().Get(attempt, metav1.NamespaceSystem, metav1.GetOptions{})
+		if err == nil {
+			c.clusterUID = namespace.UID
+			inventory.SetClusterUID(namespace.UID)
+		} else if ctx.Err() == nil {
+			klog.FromContext(ctx).Error(err, "Could not read the cluster's UID, which orphan reports need")
+		}
+		return err == nil || apierrors.IsForbidden(err), nil
+	})
+}
+
+// HasInventory reports whether ListOwned may be called.
+func (c *Cloud) HasInventory() bool { return c.clusterUID != "" }
+
+// ListOwned returns what was provably made for this cluster's Services and claims.
+func (c *Cloud) ListOwned(ctx context.Context) ([]cloudprovider.Owned, error) {
+	return read(ctx, c, "ListOwned", func(ctx context.Context) ([]cloudprovider.Owned, error) {
+		return c.provider.(cloudprovider.Inventory).ListOwned(ctx, c.clusterName)
+	})
+}

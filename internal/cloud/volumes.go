@@ -1,0 +1,83 @@
+package cloud
+
+import (
+	"context"
+	"errors"
+
+	"github.com/tropopause/tropopause/pkg/cloudprovider"
+)
+
+var errNoDisk = errors.New("the provider returned neither a disk nor an error")
+
+// Volumes are the provider's disks.
+type Volumes struct {
+	// Driver is the CSI driver name.
+	Driver string
+
+	cloud   *Cloud
+	volumes cloudprovider.Volumes
+}
+
+// Volumes reports false if the provider has none.
+func (c *Cloud) Volumes() (*Volumes, bool) {
+	volumes, ok := c.provider.(cloudprovider.Volumes)
+	if !ok {
+		return nil, false
+	}
+	return &Volumes{Driver: volumes.VolumeDriver(), cloud: c, volumes: volumes}, true
+}
+
+// Create returns the disk of the request's name, which it makes if need be.
+func (v *Volumes) Create(ctx context.Context, request cloudprovider.VolumeRequest) (disk *cloudprovider.Volume, err error) {
+	err = v.cloud.write(ctx, "CreateVolume", func(ctx context.Context) (err error) {
+		disk, err = requireDisk(v.volumes.CreateVolume(ctx, v.cloud.clusterName, request))
+		return err
+	})
+	return disk, err
+}
+
+// Find returns the disk of this name, or an error that wraps DiskNotFound.
+func (v *Volumes) Find(ctx context.Context, name string) (*cloudprovider.Volume, error) {
+	return read(ctx, v.cloud, "FindVolume", func(ctx context.Context) (*cloudprovider.Volume, error) {
+		return requireDisk(v.volumes.FindVolume(ctx, v.cloud.clusterName, name))
+	})
+}
+
+func requireDisk(disk *cloudprovider.Volume, err error) (*cloudprovider.Volume, error) {
+	if err == nil && (disk == nil || disk.ID == "") {
+		return nil, errNoDisk
+	}
+	return disk, err
+}
+
+// Delete removes a disk.
+func (v *Volumes) Delete(ctx context.Context, id string) error {
+	return v.cloud.write(ctx, "DeleteVolume", func(ctx context.Context) error {
+		return v.volumes.DeleteVolume(ctx, v.cloud.clusterName, id)
+	})
+}
+
+// Attach returns what the node plugin needs to find the device.
+func (v *Volumes) Attach(ctx context.Context, attachment cloudprovider.VolumeAttachment) (device map[string]string, err error) {
+	err = v.cloud.write(ctx, "AttachVolume", func(ctx context.Context) (err error) {
+		device, err = v.volumes.AttachVolume(ctx, attachment)
+		return err
+	})
+	return device, err
+}
+
+// Detach takes a disk from an instance.
+func (v *Volumes) Detach(ctx context.Context, attachment cloudprovider.VolumeAttachment) error {
+	return v.cloud.write(ctx, "DetachVolume", func(ctx context.Context) error { return v.volumes.DetachVolume(ctx, attachment) })
+}
+
+// Retain keeps a disk from ever counting as an orphan.
+func (v *Volumes) Retain(ctx context.Context, id string) error {
+	inventory, ok := v.cloud.provider.(cloudprovider.Inventory)
+	if !ok {
+		return nil
+	}
+	return v.cloud.write(ctx, "RetainVolume", func(ctx context.Context) error {
+		return inventory.RetainVolume(ctx, v.cloud.clusterName, id)
+	})
+}

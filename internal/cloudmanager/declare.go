@@ -1,0 +1,80 @@
+// Package cloudmanager declares the cloud-controller-manager: its loops, and how
+// it opens and initialises a provider.
+package cloudmanager
+
+import (
+	"context"
+
+	"github.com/spf13/pflag"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	upstream "k8s.io/cloud-provider"
+	stock "k8s.io/cloud-provider/options"
+
+	"github.com/tropopause/tropopause/internal/access"
+	"github.com/tropopause/tropopause/internal/cloud"
+	"github.com/tropopause/tropopause/pkg/controllers/cloud/node"
+	"github.com/tropopause/tropopause/pkg/controllers/cloud/nodelifecycle"
+	"github.com/tropopause/tropopause/pkg/controllers/cloud/orphan"
+	"github.com/tropopause/tropopause/pkg/controllers/cloud/route"
+	"github.com/tropopause/tropopause/pkg/controllers/cloud/service"
+	"github.com/tropopause/tropopause/pkg/controllers/cloud/volume"
+	"github.com/tropopause/tropopause/pkg/manager"
+)
+
+// Declare returns the manager for a choice of providers.
+func Declare(providers []Provider) manager.Manager {
+	c := &cloud.Cloud{}
+	choice := &choice{providers: providers}
+	var provider upstream.Interface
+	return manager.Manager{
+		Name:       "cloud-controller-manager",
+		Summary:    "Runs the loops that connect a Kubernetes cluster to its cloud: nodes, routes, load balancers and volumes.",
+		SecurePort: upstream.CloudControllerManagerPort,
+		Controllers: []manager.Controller{
+			node.Controller(c),
+			nodelifecycle.Controller(c),
+			route.Controller(c),
+			service.Controller(c),
+			volume.Controller(c),
+			orphan.Controller(c),
+		},
+		Flags: func(fs *pflag.FlagSet) {
+			choice.addFlags(fs)
+			c.AddFlags(fs)
+		},
+		StockFlags: stockFlags(),
+		Rules:      []rbacv1.PolicyRule{access.Rule("", "namespaces", "get", metav1.NamespaceSystem)},
+		Accounts:   choice.accounts,
+		Trim:       c.Trim,
+		Prepare: func(context.Context) (err error) {
+			if err := c.Validate(); err != nil {
+				return err
+			}
+			if provider, err = choice.open(); err == nil {
+				c.Use(provider)
+			}
+			return err
+		},
+		Lead: func(ctx context.Context, process manager.Process) error {
+			if c.Identify(ctx, process.Client); ctx.Err() == nil {
+				return initialize(ctx, provider, process)
+			}
+			return ctx.Err()
+		},
+	}
+}
+
+// stockFlags come from the library, so that none is ever missing.
+func stockFlags() *pflag.FlagSet {
+	all := pflag.NewFlagSet("stock", pflag.ContinueOnError)
+	options, err := stock.NewCloudControllerManagerOptions()
+	if err != nil {
+		// It only converts compiled-in defaults, and a test covers the result.
+		return all
+	}
+	for _, fs := range options.Flags(nil, nil, nil, nil, nil).FlagSets {
+		all.AddFlagSet(fs)
+	}
+	return all
+}

@@ -1,0 +1,37 @@
+// Package coremanager declares the kube-controller-manager: the loops that need no cloud.
+package coremanager
+
+import (
+	"github.com/tropopause/tropopause/pkg/controllers/core/attachdetach"
+	"github.com/tropopause/tropopause/pkg/controllers/core/namespace"
+	"github.com/tropopause/tropopause/pkg/controllers/core/nodeipam"
+	"github.com/tropopause/tropopause/pkg/controllers/core/nodelifecycle"
+	"github.com/tropopause/tropopause/pkg/controllers/core/pvcprotection"
+	"github.com/tropopause/tropopause/pkg/controllers/core/pvprotection"
+	"github.com/tropopause/tropopause/pkg/controllers/core/rootca"
+	"github.com/tropopause/tropopause/pkg/controllers/core/serviceaccount"
+	"github.com/tropopause/tropopause/pkg/controllers/core/volumebinder"
+	"github.com/tropopause/tropopause/pkg/manager"
+)
+
+// Declare returns the manager.
+func Declare() manager.Manager {
+	return manager.Manager{
+		Name:       "kube-controller-manager",
+		Summary:    "Runs the loops of a Kubernetes cluster that need no cloud.",
+		SecurePort: 10257,
+		Controllers: []manager.Controller{
+			serviceaccount.Controller(),
+			rootca.Controller(),
+			namespace.Controller(),
+			nodeipam.Controller(),
+			nodelifecycle.Controller(),
+			volumebinder.Controller(),
+			attachdetach.Controller(),
+			pvprotection.Controller(),
+			pvcprotection.Controller(),
+		},
+		Uncovered:  uncovered(),
+		StockFlags: stockFlags(),
+	}
+}

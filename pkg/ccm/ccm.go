@@ -1,0 +1,38 @@
+// Package ccm builds a cloud-controller-manager around one or more providers. A
+// vendor's whole main function is:
+//
+//	os.Exit(manager.Execute(ccm.NewCommand(ccm.Provider{Name: "example", New: example.New})))
+//
+// A provider needs only the standard k8s.io/cloud-provider Interface. Package
+// [github.com/tropopause/tropopause/pkg/cloudprovider] has what it may add.
+package ccm
+
+import (
+	"github.com/spf13/cobra"
+	upstream "k8s.io/cloud-provider"
+
+	"github.com/tropopause/tropopause/internal/cloudmanager"
+	"github.com/tropopause/tropopause/pkg/manager"
+)
+
+// Provider is one value of --cloud-provider.
+type Provider struct {
+	// Name is that value.
+	Name string
+	// New gets the contents of --cloud-config, or nil if the flag is not set. It
+	// runs on standbys too.
+	New upstream.Factory
+	// Accounts are those that the provider asks the client builder for. The rbac
+	// command prints them.
+	Accounts []manager.Account
+}
+
+// NewCommand returns the cloud-controller-manager command. A provider that has
+// registered itself with k8s.io/cloud-provider can be chosen without being listed.
+func NewCommand(providers ...Provider) *cobra.Command {
+	choices := make([]cloudmanager.Provider, len(providers))
+	for i, provider := range providers {
+		choices[i] = cloudmanager.Provider(provider)
+	}
+	return manager.NewCommand(cloudmanager.Declare(choices))
+}

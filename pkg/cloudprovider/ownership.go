@@ -1,0 +1,65 @@
+package cloudprovider
+
+import (
+	"context"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// LoadBalancerPlanner is offered by a provider that can tell what it would change.
+// The sweep then repairs exactly the balancers that have drifted.
+type LoadBalancerPlanner interface {
+	// PlanLoadBalancer describes, for people, each change that EnsureLoadBalancer
+	// would make now. It writes nothing.
+	PlanLoadBalancer(ctx context.Context, clusterName string, service *v1.Service, nodes []*v1.Node) ([]Change, error)
+}
+
+// Change is one step of a plan.
+type Change struct {
+	// Summary is a short phrase such as "add listener TCP/443".
+	Summary string
+}
+
+// Inventory is offered by a provider that can list what it made for the cluster.
+// The manager then reports orphans, and restores disks that someone detached.
+type Inventory interface {
+	// SetClusterUID is called before Initialize, unless the UID cannot be read.
+	// The provider marks every balancer and disk that it creates with it: names,
+	// unlike the UID, can be shared by two clusters.
+	SetClusterUID(uid types.UID)
+
+	// ListOwned returns what carries both that mark and the UID of one Service or
+	// claim. It leaves out retained disks, and balancers that were handed to
+	// another controller.
+	ListOwned(ctx context.Context, clusterName string) ([]Owned, error)
+
+	// RetainVolume marks a disk as one to keep, so that ListOwned omits it for
+	// good. A provider without Volumes never gets this call.
+	RetainVolume(ctx context.Context, clusterName, volumeID string) error
+}
+
+// OwnedKind says what an Owned is.
+type OwnedKind string
+
+// The kinds that can become orphans.
+const (
+	// OwnedLoadBalancer stands for all the pieces made for one Service.
+	// EnsureLoadBalancerDeleted must remove them, given a Service that has only
+	// the owner's namespace, name and UID.
+	OwnedLoadBalancer OwnedKind = "LoadBalancer"
+	// OwnedVolume is a disk made for a claim.
+	OwnedVolume OwnedKind = "Volume"
+)
+
+// Owned is something in the cloud that was provably made for this cluster.
+type Owned struct {
+	Kind OwnedKind
+	// ID is the cloud's name for it: for a disk, its Volume.ID.
+	ID string
+	// Owner and OwnerUID identify the Service or claim that it was made for.
+	Owner    types.NamespacedName
+	OwnerUID types.UID
+	// AttachedTo holds the provider IDs of the instances that have the disk.
+	AttachedTo []string
+}

@@ -1,0 +1,192 @@
+package service
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/client-go/tools/cache"
+	upstream "k8s.io/cloud-provider"
+	"k8s.io/klog/v2"
+
+	"github.com/tropopause/tropopause/internal/cloud"
+	"github.com/tropopause/tropopause/pkg/manager"
+)
+
+func (c *controller) sync(ctx context.Context, key cache.ObjectName) error {
+	service, _ := c.services.Services(key.Namespace).Get(key.Name) // The only error is "not found".
+	last := c.records.get(key)
+	if last.service != nil && (service == nil || service.UID != last.service.UID) {
+		// Some providers name balancers after the Service, so a namesake must wait.
+		if err := c.deleteBalancer(ctx, last.service); err != nil {
+			return manager.Warn(last.service, reasonDeleteFailed, err)
+		}
+		c.records.forget(key)
+		last = record{}
+	}
+	switch {
+	case service == nil:
+		return nil
+	case c.wants(service):
+		return c.reconcile(ctx, service, last)
+	case last.service != nil || c.owesCleanup(service):
+		return c.cleanUp(ctx, service)
+	}
+	return nil
+}
+
+func (c *controller) reconcile(ctx context.Context, service *v1.Service, last record) error {
+	edited := last.service != nil && !sameForBalancer(last.service, service)
+	isNew := last.service == nil && !c.hasFinalizer(service)
+	lostFinalizer := last.ensured && !c.hasFinalizer(service)
+	service, err := c.edit(ctx, service, func(s *v1.Service) {
+		if !c.hasFinalizer(s) {
+			s.Finalizers = append(s.Finalizers, c.finalizer)
+		}
+		if isNew || edited && last.status != nil {
+			setState(s, stateProgress, "The load balancer is being brought in line with the Service")
+		}
+	})
+	if err != nil {
+		return err
+	}
+	if lostFinalizer {
+		cloud.Repaired(ctx, c.loop, service, "service", "Restored the finalizer")
+	}
+	c.records.update(service, func(r *record) { r.ensured, r.sweepDue = last.ensured && !edited, false })
+
+	backends := c.backends.current()
+	switch {
+	case !last.ensured || edited:
+		// After a restart most balancers need nothing, and that deserves no event.
+		return c.ensure(ctx, service, backends, edited || meta.IsStatusConditionFalse(service.Status.Conditions, conditionReady))
+	case last.missing:
+		return nil
+	case last.backends != backends.fingerprint:
+		return c.updateBackends(ctx, service, backends)
+	case last.sweepDue && last.status != nil:
+		return c.sweep(ctx, service, backends, last.status)
+	}
+	return nil
+}
+
+// ensure is silent, unless told to announce itself, when the status stays the same.
+func (c *controller) ensure(ctx context.Context, service *v1.Service, backends backendSet, announce bool) error {
+	if announce {
+		c.loop.Events.Event(service, v1.EventTypeNormal, reasonEnsuring, "Ensuring the load balancer")
+		c.warnIfEmpty(service, backends)
+	}
+	c.records.update(service, func(r *record) { r.ensured, r.missing = false, false })
+	status, err := c.balancers.Ensure(ctx, service, backends.nodes)
+	if errors.Is(err, upstream.ImplementedElsewhere) {
+		if _, err = c.edit(ctx, service, func(s *v1.Service) { meta.RemoveStatusCondition(&s.Status.Conditions, conditionReady) }); err == nil {
+			c.records.update(service, func(r *record) { r.ensured, r.status, r.backends = true, nil, backends.fingerprint })
+		}
+		return err
+	} else if err != nil {
+		c.keepBackendsCurrent(ctx, service, backends, err)
+		return c.report(ctx, service, fmt.Errorf("ensuring the load balancer: %w", err))
+	}
+
+	status = withDefaults(status)
+	if _, err := c.edit(ctx, service, func(s *v1.Service) { setReady(s, status) }); err != nil {
+		return manager.Warn(service, reasonSyncFailed, err)
+	}
+	c.records.update(service, func(r *record) { r.ensured, r.status, r.backends = true, status, backends.fingerprint })
+	if announce || !equality.Semantic.DeepEqual(service.Status.LoadBalancer, *status) {
+		c.loop.Events.Event(service, v1.EventTypeNormal, reasonEnsured, "The load balancer is ready")
+		klog.FromContext(ctx).Info("Ensured the load balancer", "backends", len(backends.nodes))
+	}
+	return nil
+}
+
+// keepBackendsCurrent serves a balancer that is running but cannot be ensured, as
+// after a bad edit. Its own error adds nothing to the one being reported.
+func (c *controller) keepBackendsCurrent(ctx context.Context, service *v1.Service, backends backendSet, ensureErr error) {
+	stale := c.records.get(cache.MetaObjectToName(service)).backends != backends.fingerprint
+	if stale && len(service.Status.LoadBalancer.Ingress) > 0 && !cloud.Delayed(ensureErr) && c.balancers.Update(ctx, service, backends.nodes) == nil {
+		c.records.update(service, func(r *record) { r.backends = backends.fingerprint })
+	}
+}
+
+func (c *controller) updateBackends(ctx context.Context, service *v1.Service, backends backendSet) error {
+	began := time.Now()
+	err := c.balancers.Update(ctx, service, backends.nodes)
+	updatesTotal.Inc()
+	updateSeconds.Observe(time.Since(began).Seconds())
+	if err == nil || errors.Is(err, upstream.ImplementedElsewhere) {
+		c.records.update(service, func(r *record) { r.backends = backends.fingerprint })
+		if err == nil && !c.warnIfEmpty(service, backends) {
+			c.loop.Events.Eventf(service, v1.EventTypeNormal, reasonUpdated, "The load balancer now has %d backends", len(backends.nodes))
+		}
+		return nil
+	}
+	if cloud.Delayed(err) || ctx.Err() != nil {
+		return err
+	}
+
+	updateErrorsTotal.Inc()
+	c.loop.Events.Eventf(service, v1.EventTypeWarning, reasonUpdateFailed, "Updating the backends: %v", err)
+	if !c.repairs {
+		if exists, err := c.balancers.Exists(ctx, service); err == nil && !exists {
+			return c.reportMissing(ctx, service)
+		}
+	}
+	return c.ensure(ctx, service, backends, true)
+}
+
+// reportMissing does not make the balancer again, which could give it a new address.
+func (c *controller) reportMissing(ctx context.Context, service *v1.Service) error {
+	_, err := c.edit(ctx, service, func(s *v1.Service) {
+		setState(s, stateFailed, "The load balancer no longer exists. To have it made again, change any annotation, or run with --reensure-load-balancers")
+	})
+	c.records.update(service, func(r *record) { r.missing = err == nil })
+	return err
+}
+
+func (c *controller) warnIfEmpty(service *v1.Service, backends backendSet) (empty bool) {
+	if len(backends.nodes) == 0 {
+		c.loop.Events.Event(service, v1.EventTypeWarning, reasonNoBackends, "No Node can be a backend: add one, or remove the label "+v1.LabelNodeExcludeBalancers)
+	}
+	return len(backends.nodes) == 0
+}
+
+// sweep undoes what others have changed, in the cloud and in the Service's status.
+func (c *controller) sweep(ctx context.Context, service *v1.Service, backends backendSet, status *v1.LoadBalancerStatus) error {
+	restored, err := c.edit(ctx, service, func(s *v1.Service) { setReady(s, status) })
+	if err != nil {
+		return err
+	} else if restored != service {
+		cloud.Repaired(ctx, c.loop, service, "service", "Restored the status")
+	}
+	if !c.repairs {
+		return nil
+	} else if !c.balancers.CanPlan() {
+		return c.ensure(ctx, restored, backends, false)
+	}
+
+	changes, err := c.balancers.Plan(ctx, restored, backends.nodes)
+	if err != nil {
+		c.records.update(restored, func(r *record) { r.sweepDue = true })
+		if cloud.Delayed(err) {
+			return err
+		}
+		return manager.Warn(service, reasonSyncFailed, fmt.Errorf("checking the load balancer for drift: %w", err))
+	} else if len(changes) == 0 {
+		return nil
+	}
+	if err := c.ensure(ctx, restored, backends, false); err != nil {
+		return err
+	}
+	summaries := make([]string, len(changes))
+	for i, change := range changes {
+		summaries[i] = change.Summary
+	}
+	cloud.Repaired(ctx, c.loop, service, "load_balancer", "The load balancer had drifted: "+strings.Join(summaries, "; "))
+	return nil
+}

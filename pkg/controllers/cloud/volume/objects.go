@@ -1,0 +1,83 @@
+package volume
+
+import (
+	"context"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/tropopause/tropopause/internal/patch"
+	"github.com/tropopause/tropopause/pkg/manager"
+)
+
+// handle is the disk behind a volume. It is empty for nil and for another driver's.
+func (c *controller) handle(volume *v1.PersistentVolume) string {
+	if volume == nil || volume.Spec.CSI == nil || volume.Spec.CSI.Driver != c.disks.Driver {
+		return ""
+	}
+	return volume.Spec.CSI.VolumeHandle
+}
+
+func (c *controller) indexByHandle(object any) ([]string, error) {
+	if handle := c.handle(object.(*v1.PersistentVolume)); handle != "" {
+		return []string{handle}, nil
+	}
+	return nil, nil
+}
+
+func indexByVolume(object any) ([]string, error) {
+	if name := object.(*storagev1.VolumeAttachment).Spec.Source.PersistentVolumeName; name != nil {
+		return []string{*name}, nil
+	}
+	return nil, nil
+}
+
+func indexByNode(object any) ([]string, error) {
+	return []string{object.(*storagev1.VolumeAttachment).Spec.NodeName}, nil
+}
+
+func (c *controller) attachmentsBy(index, value string) []*storagev1.VolumeAttachment {
+	objects, _ := c.attachmentIndex.ByIndex(index, value) // The index exists.
+	attachments := make([]*storagev1.VolumeAttachment, len(objects))
+	for i, object := range objects {
+		attachments[i] = object.(*storagev1.VolumeAttachment)
+	}
+	return attachments
+}
+
+type object interface {
+	runtime.Object
+	metav1.Object
+}
+
+// edit writes a change, if it is one, provided that the object is still as it was read.
+func edit[T object](ctx context.Context, loop *manager.Loop, client patch.Client[T], before T, change func(T), subresources ...string) (T, error) {
+	after := before.DeepCopyObject().(T)
+	change(after)
+	if equality.Semantic.DeepEqual(before, after) {
+		return before, nil
+	}
+	written, err := patch.Locked(ctx, client, before, after, subresources...)
+	if err == nil {
+		loop.Wrote(ctx, written)
+	}
+	return written, err
+}
+
+func hasFinalizer(o metav1.Object, finalizer string) bool {
+	return slices.Contains(o.GetFinalizers(), finalizer)
+}
+
+func addFinalizer(o metav1.Object, finalizer string) {
+	if !hasFinalizer(o, finalizer) {
+		o.SetFinalizers(append(o.GetFinalizers(), finalizer))
+	}
+}
+
+func removeFinalizer(o metav1.Object, finalizer string) {
+	o.SetFinalizers(slices.DeleteFunc(o.GetFinalizers(), func(f string) bool { return f == finalizer }))
+}

@@ -1,0 +1,57 @@
+package volume
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/tropopause/tropopause/pkg/cloudprovider"
+)
+
+// sweep finds disks that were detached behind the cluster's back.
+func (c *controller) sweep(ctx context.Context, _ struct{}) error {
+	// Read first, so that an attachment made during the list is not taken for drift.
+	attachments, _ := c.attachments.List(labels.Everything()) // A lister's List cannot fail.
+	attachments = slices.DeleteFunc(attachments, func(a *storagev1.VolumeAttachment) bool {
+		return a.Spec.Attacher != c.disks.Driver || !a.Status.Attached || a.DeletionTimestamp != nil
+	})
+	if len(attachments) == 0 {
+		return nil
+	}
+	owned, err := c.cloud.ListOwned(ctx)
+	if err != nil {
+		return fmt.Errorf("listing disks: %w", err)
+	}
+	disks := map[string]cloudprovider.Owned{}
+	for _, resource := range owned {
+		if resource.Kind == cloudprovider.OwnedVolume {
+			disks[resource.ID] = resource
+		}
+	}
+	for _, attachment := range attachments {
+		node, _ := c.nodes.Get(attachment.Spec.NodeName)
+		disk, listed := disks[c.recorded(attachment).VolumeID]
+		if listed && c.cloud.Owns(node) && !slices.Contains(disk.AttachedTo, node.Spec.ProviderID) {
+			c.markLoose(attachment)
+			c.attachmentWorker.AddBackground(attachment.Name)
+		}
+	}
+	return nil
+}
+
+func (c *controller) markLoose(attachment *storagev1.VolumeAttachment) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.loose[attachment.UID] = true
+}
+
+func (c *controller) takeLoose(attachment *storagev1.VolumeAttachment) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	loose := c.loose[attachment.UID]
+	delete(c.loose, attachment.UID)
+	return loose
+}
