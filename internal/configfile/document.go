@@ -2,11 +2,13 @@ package configfile
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"reflect"
+	"regexp"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -55,7 +57,7 @@ func ToJSON(data []byte, shape any) ([]byte, error) {
 // onlyDocument returns the root of the one document that is not empty, or nil.
 func onlyDocument(text []byte) (*yaml.Node, error) {
 	var root *yaml.Node
-	decoder := yaml.NewDecoder(bytes.NewReader(clearBlankLines(text)))
+	decoder := yaml.NewDecoder(bytes.NewReader(mendSpaces(text)))
 	for {
 		var document yaml.Node
 		err := decoder.Decode(&document)
@@ -63,7 +65,7 @@ func onlyDocument(text []byte) (*yaml.Node, error) {
 		case errors.Is(err, io.EOF):
 			return root, nil
 		case err != nil:
-			return nil, syntaxError(err)
+			return nil, cmp.Or(strayLine(text), syntaxError(err))
 		case len(document.Content) == 0 || isNull(document.Content[0]):
 		case root != nil:
 			return nil, fmt.Errorf("line %d: a second document starts here; the file must hold only one", document.Content[0].Line)
@@ -73,17 +75,42 @@ func onlyDocument(text []byte) (*yaml.Node, error) {
 	}
 }
 
-// clearBlankLines drops the tabs from lines that look empty, which YAML would
-// refuse for a reason that nobody can see.
-func clearBlankLines(text []byte) []byte {
-	cleared := make([]byte, 0, len(text))
+// lineStart matches the indentation, any key, and the spaces after its colon.
+var lineStart = regexp.MustCompile(`^[-\x{a0} ]*("?[\w./-]+"?:[\x{a0} ]*)?`)
+
+// mendSpaces removes what YAML would refuse for a reason that nobody can see: tabs
+// on blank lines, and the no-break spaces of text copied from a web page. Those
+// inside a value stay.
+func mendSpaces(text []byte) []byte {
+	const noBreak = "\u00a0"
+	mended := make([]byte, 0, len(text))
 	for line := range bytes.Lines(text) {
 		if len(bytes.TrimSpace(line)) == 0 {
 			line = bytes.ReplaceAll(line, []byte("\t"), nil)
 		}
-		cleared = append(cleared, line...)
+		if bytes.Contains(line, []byte(noBreak)) {
+			line = lineStart.ReplaceAllFunc(line, func(start []byte) []byte {
+				return bytes.ReplaceAll(start, []byte(noBreak), []byte(" "))
+			})
+		}
+		mended = append(mended, line...)
 	}
-	return cleared
+	return mended
+}
+
+// strayLine explains the first line that belongs to another syntax, if any does.
+func strayLine(text []byte) error {
+	number := 0
+	for line := range strings.Lines(string(text)) {
+		number++
+		switch line = strings.TrimSpace(line); {
+		case strings.HasPrefix(line, "```"):
+			return fmt.Errorf("line %d: remove the Markdown code fence", number)
+		case strings.HasPrefix(line, "//"), strings.HasPrefix(line, "/* "):
+			return fmt.Errorf("line %d: a comment must start with #", number)
+		}
+	}
+	return nil
 }
 
 func syntaxError(err error) error {
