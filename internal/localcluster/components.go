@@ -36,7 +36,6 @@ func (c *Cluster) components(ctx context.Context) (all components, err error) {
 	shared := []string{
 		"--cluster-name=" + c.spec.Metadata.Name,
 		"--use-service-account-credentials",
-		"--allocate-node-cidrs",
 		"--cluster-cidr=" + strings.Join(s.Networking.PodCIDRs, ","),
 		"--node-monitor-period=1s",
 		// No standby is waiting, so a busy machine should not cost the lease.
@@ -57,6 +56,7 @@ func (c *Cluster) components(ctx context.Context) (all components, err error) {
 	core := component{
 		name: coreManagerName, path: c.programs.coreManager, extraArgs: s.CoreManager.ExtraArgs,
 		args: slices.Concat(shared, []string{
+			"--allocate-node-cidrs",
 			"--service-cluster-ip-range=" + strings.Join(s.Networking.ServiceCIDRs, ","),
 			"--node-monitor-grace-period=" + nodeGrace.String(),
 			"--node-startup-grace-period=" + nodeGrace.String(),

@@ -1,0 +1,69 @@
+package e2e
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"testing"
+)
+
+func TestBadInputGivesOneLine(t *testing.T) {
+	busy := must(net.Listen("tcp", "127.0.0.1:0"))(t)
+	defer busy.Close()
+	port := busy.Addr().(*net.TCPAddr).Port
+	args := func(args ...string) func(*machine) []string { return func(*machine) []string { return args } }
+	spec := func(spec string) func(*machine) []string {
+		return func(m *machine) []string { return []string{"up", "--walk", "--config", m.config(spec)} }
+	}
+	for name, test := range map[string]struct {
+		args func(*machine) []string
+		want string
+	}{
+		"unknown command":    {args("upp"), `did you mean "up"`},
+		"unknown flag":       {args("up", "--wlak"), `did you mean "--walk"`},
+		"stray argument":     {args("up", "cluster.yaml"), `unexpected argument "cluster.yaml"`},
+		"empty folder name":  {args("delete", "--dir="), `--dir is empty`},
+		"no cluster":         {args("cloud", "stop", "node-1"), `no cluster is running`},
+		"missing config":     {args("up", "--config", "absent.yaml"), `absent.yaml: no such file`},
+		"misspelt field":     {spec("{nodes: {cuont: 2}}"), `cluster.yaml: .*spec.nodes.cuont.*did you mean "count"`},
+		"bad CIDR":           {spec("{networking: {podCIDRs: [10.244.0.0/33]}}"), `spec.networking.podCIDRs\[0\].*10.244.0.0/33`},
+		"too few to walk":    {spec("{nodes: {count: 1}}"), `spec.nodes.count.*at least 2`},
+		"busy port":          {spec(fmt.Sprintf("{apiServer: {port: %d}}", port)), fmt.Sprintf("spec.apiServer.port: port %d is busy", port)},
+		"unknown provider":   {spec("{cloudManager: {extraArgs: [--cloud-provider=nimbus]}}"), `cloud-controller-manager.*nimbus`},
+		"unknown controller": {spec("{coreManager: {extraArgs: [--controllers=nimbus]}}"), `kube-controller-manager.*nimbus`},
+		"missing manager": {func(m *machine) []string {
+			return []string{"up", "--bin-dir", m.t.TempDir()}
+		}, `cloud-controller-manager is not in .*make build`},
+		"stock manager in place of ours": {func(m *machine) []string {
+			dir := m.t.TempDir()
+			m.link(binDir(m.t), dir, "cloud-controller-manager")
+			m.link(assetsDir(m.t), dir, "kube-controller-manager")
+			return []string{"up", "--bin-dir", dir}
+		}, `kube-controller-manager is another project's manager`},
+		"missing program": {func(m *machine) []string {
+			dir := m.t.TempDir()
+			m.link(assetsDir(m.t), dir, "kubectl")
+			m.link(assetsDir(m.t), dir, "kube-apiserver")
+			m.env = append(m.env, "KUBEBUILDER_ASSETS="+dir)
+			return []string{"up"}
+		}, `kube-scheduler is not in KUBEBUILDER_ASSETS`},
+		"someone else's folder": {func(m *machine) []string {
+			return []string{"up", "--dir", filepath.Dir(m.config("{}"))}
+		}, `holds files that local-cluster did not make`},
+	} {
+		t.Run(name, func(t *testing.T) {
+			m := newMachine(t)
+			m.start(test.args(m)...).failsWith(test.want)
+			must(0, m.checkNoChildren())(t)
+		})
+	}
+}
+
+func (m *machine) link(from, to, name string) {
+	must(0, os.Symlink(filepath.Join(from, name), filepath.Join(to, name)))(m.t)
+}
+
+func TestVersion(t *testing.T) {
+	wantMatches(t, newMachine(t).start("--version").succeeds(), `^local-cluster v\d+\.\d+\.\d+\S* \(Tropopause, `, 1)
+}
