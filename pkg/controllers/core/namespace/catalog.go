@@ -47,18 +47,37 @@ func (c *catalog) discover(ctx context.Context) ([]kind, map[schema.GroupVersion
 		return nil, nil, errors.Join(errors.New("discovering APIs: the answer lacks pods, so it is not complete"), err)
 	}
 
+	unknown := undescribed(groups, lists)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	unknown := map[schema.GroupVersion]error{}
 	for api, cause := range failed {
 		if c.harmless.Has(api) || readOnlyByContract(api.Group) {
 			harmless.Insert(api)
+			delete(unknown, api)
 		} else {
 			unknown[api] = cause
 		}
 	}
 	c.harmless = harmless
 	return kinds, unknown, nil
+}
+
+// undescribed returns the APIs that are announced but have no list of resources,
+// as when a server answers under the wrong name.
+func undescribed(groups []*metav1.APIGroup, lists []*metav1.APIResourceList) map[schema.GroupVersion]error {
+	described := sets.New[string]()
+	for _, list := range lists {
+		described.Insert(list.GroupVersion)
+	}
+	missing := map[schema.GroupVersion]error{}
+	for _, group := range groups {
+		for _, version := range group.Versions {
+			if api := (schema.GroupVersion{Group: group.Name, Version: version.Version}); !described.Has(api.String()) {
+				missing[api] = errors.New("discovery does not list its resources")
+			}
+		}
+	}
+	return missing
 }
 
 // readOnlyByContract is true of Kubernetes' metrics APIs, which store nothing.

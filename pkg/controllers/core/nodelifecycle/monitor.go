@@ -92,12 +92,13 @@ func (c *controller) confirmSilence(ctx context.Context, name string) error {
 	if node.UID != cached.UID || !c.isOverdue(node, started) {
 		return nil
 	}
+	silence := c.heartbeats.silence(name, started).Round(time.Millisecond)
 	written, err := patch.Locked(ctx, c.loop.Client.CoreV1().Nodes(), node, markedSilent(node, time.Now()), "status")
 	if err != nil {
 		return fmt.Errorf("marking node %s Unknown: %w", name, err)
 	}
 	c.loop.Wrote(ctx, written)
-	klog.FromContext(ctx).Info("Marked a silent node Unknown", "silence", c.heartbeats.silence(name, started).Round(time.Millisecond))
+	klog.FromContext(ctx).Info("Marked a silent node Unknown", "silence", silence)
 	return nil
 }
 
