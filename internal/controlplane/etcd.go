@@ -51,8 +51,8 @@ func startEtcd(ctx context.Context, o Options) (*etcd, error) {
 		_ = log.Close()
 		return nil, fmt.Errorf("start etcd: %w (log: %s)", err, log.Name())
 	}
-	e := &etcd{server: server, log: log}
-	e.apiServerArgs = append(clientArgs, "--etcd-servers=https://"+server.Clients[0].Addr().String())
+	clientArgs = append(clientArgs, "--etcd-servers=https://"+server.Clients[0].Addr().String())
+	e := &etcd{server: server, log: log, apiServerArgs: clientArgs}
 	select {
 	case <-server.Server.ReadyNotify():
 		return e, nil

@@ -99,7 +99,10 @@ func (m *machine) tryHints(output string) {
 	if curl == nil {
 		t.Fatalf("no curl line in:\n%s", output)
 	}
-	response := must(http.Get(curl[1]))(t)
+	response, err := http.Get(curl[1])
+	if err != nil {
+		t.Fatal(err)
+	}
 	defer response.Body.Close()
 	wantMatches(t, string(must(io.ReadAll(response.Body))(t)), `^node-\d$`, 1)
 }
