@@ -26,6 +26,13 @@ func (c *Cloud) Balancers() (*Balancers, bool) {
 	return &Balancers{cloud: c, balancers: balancers, planner: planner}, ok && balancers != nil
 }
 
+// DeletesByUID reports whether Delete is safe for a Service that may have no
+// balancer, as the Inventory contract promises.
+func (b *Balancers) DeletesByUID() bool {
+	_, ok := b.cloud.provider.(cloudprovider.Inventory)
+	return ok
+}
+
 // Exists reports whether any piece of a Service's balancer is left.
 func (b *Balancers) Exists(ctx context.Context, service *v1.Service) (bool, error) {
 	return read(ctx, b.cloud, "GetLoadBalancer", func(ctx context.Context) (bool, error) {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"time"
@@ -102,6 +103,23 @@ func (c *Cloud) releaseDisks(instanceID string) {
 func (c *Cloud) release(disk cloudapi.Disk) {
 	disk.AttachedTo, disk.ReadOnly = "", false
 	c.disks.put(disk.ID, disk)
+}
+
+func (c *Cloud) tagDisk(request cloudapi.TagRequest) error {
+	disk, err := c.getDisk(request.Ref)
+	if err != nil {
+		return err
+	}
+	if err := checkOwner(diskKind, disk.ID, disk.Tags, request.IfTags); err != nil {
+		return err
+	}
+	// Answers that are being sent share the old map.
+	tags := cloudapi.Tags{}
+	maps.Copy(tags, disk.Tags)
+	maps.Copy(tags, request.Tags)
+	disk.Tags = tags
+	c.disks.put(disk.ID, disk)
+	return nil
 }
 
 func (c *Cloud) deleteDisk(ref cloudapi.Ref) error {

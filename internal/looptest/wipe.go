@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -29,12 +30,18 @@ func (e *Env) wipe() {
 			return err
 		}
 		var left error
+		namespaces := v1.SchemeGroupVersion.WithResource("namespaces")
+		delete(resources, namespaces)
 		for resource := range resources {
 			if err := e.wipeResource(ctx, client, resource); err != nil {
 				left = fmt.Errorf("%s: %w", resource.Resource, err)
 			}
 		}
-		return left
+		if left != nil {
+			return left
+		}
+		// Nothing can be patched in a namespace that is gone.
+		return e.wipeResource(ctx, client, namespaces)
 	})
 }
 

@@ -30,12 +30,11 @@ type Inventory interface {
 	SetClusterUID(uid types.UID)
 
 	// ListOwned returns what carries both that mark and the UID of one Service or
-	// claim. It leaves out retained disks, and balancers that were handed to
-	// another controller.
+	// claim. It leaves out balancers that were handed to another controller.
 	ListOwned(ctx context.Context, clusterName string) ([]Owned, error)
 
-	// RetainVolume marks a disk as one to keep, so that ListOwned omits it for
-	// good. A provider without Volumes never gets this call.
+	// RetainVolume marks a disk as one to keep, so that it never counts as an
+	// orphan. A provider without Volumes never gets this call.
 	RetainVolume(ctx context.Context, clusterName, volumeID string) error
 }
 
@@ -46,7 +45,8 @@ type OwnedKind string
 const (
 	// OwnedLoadBalancer stands for all the pieces made for one Service.
 	// EnsureLoadBalancerDeleted must remove them, given a Service that has only
-	// the owner's namespace, name and UID.
+	// the owner's namespace, name and UID. It is called without GetLoadBalancer
+	// first, so it must succeed when there is nothing to remove.
 	OwnedLoadBalancer OwnedKind = "LoadBalancer"
 	// OwnedVolume is a disk made for a claim.
 	OwnedVolume OwnedKind = "Volume"
@@ -60,6 +60,8 @@ type Owned struct {
 	// Owner and OwnerUID identify the Service or claim that it was made for.
 	Owner    types.NamespacedName
 	OwnerUID types.UID
+	// Retained is true of a disk that RetainVolume has marked.
+	Retained bool
 	// AttachedTo holds the provider IDs of the instances that have the disk.
 	AttachedTo []string
 }

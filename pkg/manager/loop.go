@@ -31,6 +31,9 @@ type Loop struct {
 	// Informers is shared by all loops. Its objects lack managedFields and must
 	// not be changed.
 	Informers informers.SharedInformerFactory
+	// Reader acts as the process, as the informers do. It is for listing a watched
+	// resource live, where the loop's stock role does not allow that.
+	Reader kubernetes.Interface
 	// Events records events in the background, if the controller has an EventSource.
 	Events record.EventRecorder
 

@@ -5,11 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/spf13/pflag"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/apimachinery/pkg/util/validation"
 	serveroptions "k8s.io/apiserver/pkg/server/options"
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
@@ -20,10 +22,18 @@ import (
 	logsapi "k8s.io/component-base/logs/api/v1"
 	_ "k8s.io/component-base/logs/json/register" // --logging-format=json.
 	"k8s.io/component-base/metrics"
+	metricsfeatures "k8s.io/component-base/metrics/features"
 	cmconfig "k8s.io/controller-manager/config"
 	cmoptions "k8s.io/controller-manager/options"
 	_ "k8s.io/controller-manager/pkg/features/register" // The stock managers' feature gates.
 )
+
+// addFeatureGates must run before the first flag set freezes the process's gates.
+var addFeatureGates = sync.OnceFunc(func() {
+	utilruntime.HandleError(errors.Join(
+		logsapi.AddFeatureGates(utilfeature.DefaultMutableFeatureGate),
+		metricsfeatures.AddFeatureGates(utilfeature.DefaultMutableFeatureGate)))
+})
 
 // options holds the flags that every manager has.
 type options struct {
@@ -102,6 +112,7 @@ func (o *options) addFlags() {
 	generic.StringVar(&o.master, "master", "", "Address of the API server, in place of the kubeconfig's.")
 	generic.StringVar(&o.version, "version", "false", "Print the version and exit.")
 	generic.Lookup("version").NoOptDefVal = "true"
+	addFeatureGates()
 	utilfeature.DefaultMutableFeatureGate.AddFlag(generic)
 
 	accounts := o.flags.FlagSet("service account")

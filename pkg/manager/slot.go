@@ -55,6 +55,9 @@ func (s *slot) setUp(ctx context.Context, clients *clients, factory informers.Sh
 	if loop.Client, err = kubernetes.NewForConfig(loop.Config); err != nil {
 		return false, err
 	}
+	if loop.Reader, err = kubernetes.NewForConfig(clients.process.Config(c.Name)); err != nil {
+		return false, err
+	}
 	loop.Events = newRecorder(ctx, loop.Client, c.EventSource, &s.events)
 
 	err = errors.Join(c.Setup(ctx, loop), loop.setupErr)

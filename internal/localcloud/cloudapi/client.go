@@ -108,6 +108,11 @@ func (c *Client) DetachDisk(ctx context.Context, diskID, instanceID string) erro
 	return c.do(ctx, OpDetachDisk, Attachment{DiskID: diskID, InstanceID: instanceID})
 }
 
+// TagDisk adds tags to a disk, if it has the given ones.
+func (c *Client) TagDisk(ctx context.Context, id string, ifTags, tags Tags) error {
+	return c.do(ctx, OpTagDisk, TagRequest{Ref: Ref{ID: id, IfTags: ifTags}, Tags: tags})
+}
+
 // DeleteDisk deletes a disk and its data, if it is free and has the given tags.
 func (c *Client) DeleteDisk(ctx context.Context, id string, ifTags Tags) error {
 	return c.do(ctx, OpDeleteDisk, Ref{ID: id, IfTags: ifTags})

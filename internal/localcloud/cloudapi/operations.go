@@ -34,6 +34,7 @@ const (
 	OpListDisks  Operation = "ListDisks"
 	OpAttachDisk Operation = "AttachDisk"
 	OpDetachDisk Operation = "DetachDisk"
+	OpTagDisk    Operation = "TagDisk"
 	OpDeleteDisk Operation = "DeleteDisk"
 )
 
@@ -103,6 +104,12 @@ type Attachment struct {
 	DiskID     string `json:"diskID"`
 	InstanceID string `json:"instanceID"`
 	ReadOnly   bool   `json:"readOnly,omitempty"`
+}
+
+// TagRequest adds tags to a disk, if it has IfTags.
+type TagRequest struct {
+	Ref
+	Tags Tags `json:"tags"`
 }
 
 // FaultKind is a way in which the cloud can misbehave.

@@ -7,6 +7,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/tropopause/tropopause/internal/localcloud/cloudapi"
+	tropopause "github.com/tropopause/tropopause/pkg/cloudprovider"
 )
 
 func (p *provider) GetLoadBalancerName(_ context.Context, _ string, service *v1.Service) string {
@@ -38,12 +39,25 @@ func (p *provider) GetLoadBalancer(ctx context.Context, _ string, service *v1.Se
 	return statusOf(balancer), true, nil
 }
 
-func (p *provider) EnsureLoadBalancer(ctx context.Context, _ string, service *v1.Service, nodes []*v1.Node) (*v1.LoadBalancerStatus, error) {
+func (p *provider) planBalancer(ctx context.Context, service *v1.Service, nodes []*v1.Node) (*cloudapi.Balancer, []change, error) {
 	observed, err := p.observeBalancer(ctx, service)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	balancer, changes, err := decideBalancer(p.clusterID, service, nodes, observed)
+	return decideBalancer(p.clusterID, p.clusterUID, service, nodes, observed)
+}
+
+func (p *provider) PlanLoadBalancer(ctx context.Context, _ string, service *v1.Service, nodes []*v1.Node) ([]tropopause.Change, error) {
+	_, changes, err := p.planBalancer(ctx, service, nodes)
+	var plan []tropopause.Change
+	for _, c := range changes {
+		plan = append(plan, tropopause.Change{Summary: c.String()})
+	}
+	return plan, err
+}
+
+func (p *provider) EnsureLoadBalancer(ctx context.Context, _ string, service *v1.Service, nodes []*v1.Node) (*v1.LoadBalancerStatus, error) {
+	balancer, changes, err := p.planBalancer(ctx, service, nodes)
 	if err != nil {
 		return nil, err
 	}

@@ -26,7 +26,7 @@ func balancerOwner(clusterID string, service *v1.Service) cloudapi.Tags {
 
 // decideBalancer returns the balancer that a Service should have, and the changes
 // that lead there from the observed one, which may be nil.
-func decideBalancer(clusterID string, service *v1.Service, nodes []*v1.Node, observed *cloudapi.Balancer) (*cloudapi.Balancer, []change, error) {
+func decideBalancer(clusterID, clusterUID string, service *v1.Service, nodes []*v1.Node, observed *cloudapi.Balancer) (*cloudapi.Balancer, []change, error) {
 	name, tags := balancerName(service), balancerOwner(clusterID, service)
 	if observed != nil && !observed.Tags.Contain(tags) {
 		return nil, nil, invalid("balancer %s exists but lacks the tags of this cluster and Service; check clusterID in the cloud config", name)
@@ -40,7 +40,7 @@ func decideBalancer(clusterID string, service *v1.Service, nodes []*v1.Node, obs
 		return nil, nil, invalid("%s", strings.Join(refusals, "; "))
 	}
 
-	tags[serviceTag] = service.Namespace + "/" + service.Name
+	tags[serviceTag], tags[clusterUIDTag] = service.Namespace+"/"+service.Name, clusterUID
 	wanted := &cloudapi.Balancer{BalancerSpec: cloudapi.BalancerSpec{
 		Name: name,
 		Tags: tags,

@@ -156,7 +156,7 @@ func TestApplyingAPlanLeavesAnEmptyPlan(t *testing.T) {
 			observed, err := found(c.Admin.GetBalancer(ctx, balancerName(service)))
 			check(err)
 			untouched := service.DeepCopy()
-			wanted, changes, err := decideBalancer(p.clusterID, service, nodes, observed)
+			wanted, changes, err := decideBalancer(p.clusterID, p.clusterUID, service, nodes, observed)
 			check(err)
 			if d := diff(untouched, service); d != "" {
 				t.Fatalf("the Service was changed: %s", d)

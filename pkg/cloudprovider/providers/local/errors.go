@@ -22,7 +22,9 @@ func translate(doing string, err error) error {
 	}
 	if refusal, ok := errors.AsType[*cloudapi.Error](err); ok {
 		switch refusal.Code {
-		case cloudapi.Throttled, cloudapi.InProgress:
+		case cloudapi.Throttled:
+			err = &tropopause.ThrottledError{RetryAfter: refusal.RetryAfter, Err: err}
+		case cloudapi.InProgress:
 			err = api.NewRetryError(refusal.Message, cmp.Or(refusal.RetryAfter, defaultRetryDelay))
 		case cloudapi.AlreadyExists:
 			// We create only what we could not see, so reads are behind writes.

@@ -16,6 +16,10 @@ func providerID(instance *cloudapi.Instance) string {
 	return Name + "://" + instance.Zone + "/" + instance.ID
 }
 
+func (p *provider) OwnsProviderID(providerID string) bool {
+	return strings.HasPrefix(providerID, Name+"://")
+}
+
 // parseProviderID returns the instance's ID. Another cloud's provider ID is an
 // error: that we do not know the instance says nothing about whether it exists.
 func parseProviderID(providerID string) (string, error) {
@@ -57,14 +61,35 @@ func (p *provider) InstanceState(ctx context.Context, node *v1.Node) (tropopause
 		return "", err
 	case instance == nil:
 		return tropopause.InstanceUnknown, nil
-	case instance.State == cloudapi.Running:
+	}
+	return stateOf(instance)
+}
+
+func stateOf(instance *cloudapi.Instance) (tropopause.InstanceState, error) {
+	switch instance.State {
+	case cloudapi.Running:
 		return tropopause.InstanceRunning, nil
-	case instance.State == cloudapi.Stopped:
+	case cloudapi.Stopped:
 		return tropopause.InstanceStopped, nil
-	case instance.State == cloudapi.Terminated:
+	case cloudapi.Terminated:
 		return tropopause.InstanceTerminated, nil
 	}
 	return "", fmt.Errorf("instance %s has the unknown state %q", instance.ID, instance.State)
+}
+
+// ListInstances passes over what it cannot vouch for. The loops ask about those singly.
+func (p *provider) ListInstances(ctx context.Context) ([]tropopause.Instance, error) {
+	all, err := p.cloud.ListInstances(ctx)
+	if err != nil {
+		return nil, translate("listing instances", err)
+	}
+	listed := make([]tropopause.Instance, 0, len(all))
+	for _, instance := range all {
+		if state, err := stateOf(&instance); err == nil && p.checkCluster(instance.Name, instance.Tags) == nil {
+			listed = append(listed, tropopause.Instance{InstanceMetadata: metadataOf(&instance), NodeNames: []string{instance.Name}, State: state})
+		}
+	}
+	return listed, nil
 }
 
 func (p *provider) InstanceExists(ctx context.Context, node *v1.Node) (bool, error) {
@@ -88,17 +113,21 @@ func (p *provider) InstanceMetadata(ctx context.Context, node *v1.Node) (*cloudp
 	if instance == nil || instance.State == cloudapi.Terminated {
 		return nil, errNoInstance(node)
 	}
+	return new(metadataOf(instance)), nil
+}
+
+func metadataOf(instance *cloudapi.Instance) cloudprovider.InstanceMetadata {
 	var addresses []v1.NodeAddress
 	for _, address := range instance.Addresses {
 		addresses = append(addresses, v1.NodeAddress{Type: v1.NodeInternalIP, Address: address.String()})
 	}
-	return &cloudprovider.InstanceMetadata{
+	return cloudprovider.InstanceMetadata{
 		ProviderID:    providerID(instance),
 		InstanceType:  instance.Type,
 		NodeAddresses: append(addresses, v1.NodeAddress{Type: v1.NodeHostName, Address: instance.Name}),
 		Zone:          instance.Zone,
 		Region:        instance.Region,
-	}, nil
+	}
 }
 
 func errNoInstance(node *v1.Node) error {

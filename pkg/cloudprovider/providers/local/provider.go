@@ -28,7 +28,12 @@ const (
 	nodeTag       = "tropopause.dev/node"
 	driverTag     = "tropopause.dev/driver"
 
-	// These are for people to read.
+	// These decide whether a resource can count as an orphan.
+	clusterUIDTag = "tropopause.dev/cluster-uid"
+	claimUIDTag   = "tropopause.dev/claim-uid"
+	retainedTag   = "tropopause.dev/retained"
+
+	// These name the Service or claim, as NAMESPACE/NAME.
 	serviceTag = "tropopause.dev/service"
 	claimTag   = "tropopause.dev/claim"
 )
@@ -38,14 +43,21 @@ const (
 type provider struct {
 	cloud     *cloudapi.Client
 	clusterID string
+	// clusterUID is set before any other call, or never.
+	clusterUID string
 }
 
 // The manager finds optional capabilities by type assertion, so a slip in a
 // signature would turn one off silently.
 var (
-	_ tropopause.ConcurrencySafe = (*provider)(nil)
-	_ tropopause.InstanceStates  = (*provider)(nil)
-	_ tropopause.Volumes         = (*provider)(nil)
+	_ tropopause.ConcurrencySafe     = (*provider)(nil)
+	_ tropopause.InstanceStates      = (*provider)(nil)
+	_ tropopause.InstanceLister      = (*provider)(nil)
+	_ tropopause.Inventory           = (*provider)(nil)
+	_ tropopause.LeanNodes           = (*provider)(nil)
+	_ tropopause.LoadBalancerPlanner = (*provider)(nil)
+	_ tropopause.ProviderIDs         = (*provider)(nil)
+	_ tropopause.Volumes             = (*provider)(nil)
 )
 
 // New reads the content of the --cloud-config file. It does not call the cloud,
@@ -71,6 +83,7 @@ func (p *provider) Initialize(_ cloudprovider.ControllerClientBuilder, stop <-ch
 func (p *provider) ProviderName() string    { return Name }
 func (p *provider) HasClusterID() bool      { return true }
 func (p *provider) SafeForConcurrentCalls() {}
+func (p *provider) AcceptsLeanNodes()       {}
 
 func (p *provider) InstancesV2() (cloudprovider.InstancesV2, bool)   { return p, true }
 func (p *provider) LoadBalancer() (cloudprovider.LoadBalancer, bool) { return p, true }

@@ -158,6 +158,7 @@ func TestNoFailurePassesForAbsenceOrSuccess(t *testing.T) {
 			errOf(p.ListRoutes(ctx, "")), p.CreateRoute(ctx, "", "", route), p.DeleteRoute(ctx, "", route),
 			errOf(p.CreateVolume(ctx, "", volumeRequest())), errOf(p.FindVolume(ctx, "", "pvc-1")), p.DeleteVolume(ctx, "", "disk-1"),
 			errOf(p.AttachVolume(ctx, attachment)), p.DetachVolume(ctx, attachment),
+			errOf(p.ListInstances(ctx)), errOf(p.ListOwned(ctx, "")), errOf(p.PlanLoadBalancer(ctx, "", service, nil)), p.RetainVolume(ctx, "", "disk-1"),
 		}
 	}
 	assertDoubt := func(retryAfter time.Duration) {
@@ -166,6 +167,8 @@ func TestNoFailurePassesForAbsenceOrSuccess(t *testing.T) {
 			var delay time.Duration
 			if retry, ok := errors.AsType[*api.RetryError](err); ok {
 				delay = retry.RetryAfter()
+			} else if throttled, ok := errors.AsType[*tropopause.ThrottledError](err); ok {
+				delay = throttled.RetryAfter
 			}
 			final := errors.Is(err, cloudprovider.InstanceNotFound) || errors.Is(err, cloudprovider.DiskNotFound) ||
 				errors.Is(err, tropopause.ErrInvalidRequest) || errors.Is(err, tropopause.ErrExhausted)

@@ -91,7 +91,7 @@ func (c *controller) listUnwanted(ctx context.Context) (map[key]cloudprovider.Ow
 	unwanted := map[key]cloudprovider.Owned{}
 	for _, r := range owned {
 		// Without an owner there is no proof.
-		if r.OwnerUID == "" || r.Owner.Name == "" || r.Owner.Namespace == "" {
+		if r.Retained || r.OwnerUID == "" || r.Owner.Name == "" || r.Owner.Namespace == "" {
 			continue
 		}
 		wanted := true

@@ -10,7 +10,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"net/netip"
 	"slices"
 	"time"
@@ -20,19 +19,16 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	corelisters "k8s.io/client-go/listers/core/v1"
-	"k8s.io/client-go/tools/cache"
 
 	"github.com/tropopause/tropopause/internal/access"
+	"github.com/tropopause/tropopause/internal/cacheindex"
 	"github.com/tropopause/tropopause/internal/cloud"
 	"github.com/tropopause/tropopause/internal/coalesce"
 	"github.com/tropopause/tropopause/pkg/manager"
 )
 
-const (
-	// callsInFlight is the stock loop's limit, which every provider has met.
-	callsInFlight = 200
-	byPodRange    = "route/podRange"
-)
+// callsInFlight is the stock loop's limit, which every provider has met.
+const callsInFlight = 200
 
 type options struct {
 	enabled      bool
@@ -73,7 +69,7 @@ type controller struct {
 	routes       *cloud.Routes
 	clusterRange []netip.Prefix
 	nodes        corelisters.NodeLister
-	nodeIndex    cache.Indexer
+	byPodRange   cacheindex.Index[*v1.Node]
 	table        *coalesce.Reader[*table]
 	ledger       *ledger
 	ranges       *manager.Worker[netip.Prefix]
@@ -95,11 +91,11 @@ func setUp(loop *manager.Loop, cl *cloud.Cloud, o options) error {
 	nodes := loop.Informers.Core().V1().Nodes()
 	c := &controller{
 		loop: loop, cloud: cl, routes: routes, clusterRange: o.clusterRange,
-		nodes: nodes.Lister(), nodeIndex: nodes.Informer().GetIndexer(), ledger: newLedger(),
+		nodes: nodes.Lister(), ledger: newLedger(),
 	}
 	c.table = coalesce.NewReader(c.survey)
-	if err := nodes.Informer().AddIndexers(cache.Indexers{byPodRange: indexByPodRange}); err != nil {
-		return fmt.Errorf("indexing Nodes: %w", err)
+	if err := c.byPodRange.Add(nodes.Informer(), "route/podRange", podRangeKeys); err != nil {
+		return err
 	}
 
 	period := min(o.period, cl.SweepPeriod)
@@ -144,21 +140,17 @@ func (c *controller) routedRanges(node *v1.Node) []netip.Prefix {
 	return slices.DeleteFunc(podRanges(node), func(podRange netip.Prefix) bool { return !hasFamily(c.clusterRange, podRange) })
 }
 
-func indexByPodRange(object any) ([]string, error) {
+func podRangeKeys(node *v1.Node) []string {
 	var keys []string
-	for _, podRange := range podRanges(object.(*v1.Node)) {
+	for _, podRange := range podRanges(node) {
 		keys = append(keys, podRange.String())
 	}
-	return keys, nil
+	return keys
 }
 
 // claimants are the Nodes that have this range, oldest first. There should be one at most.
 func (c *controller) claimants(podRange netip.Prefix) []*v1.Node {
-	objects, _ := c.nodeIndex.ByIndex(byPodRange, podRange.String()) // The index exists.
-	nodes := make([]*v1.Node, len(objects))
-	for i, object := range objects {
-		nodes[i] = object.(*v1.Node)
-	}
+	nodes := c.byPodRange.Get(podRange.String())
 	slices.SortFunc(nodes, func(a, b *v1.Node) int {
 		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
 	})

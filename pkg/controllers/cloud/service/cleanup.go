@@ -49,11 +49,14 @@ func (c *controller) cleanUp(ctx context.Context, service *v1.Service) error {
 }
 
 func (c *controller) deleteBalancer(ctx context.Context, service *v1.Service) error {
-	exists, err := c.balancers.Exists(ctx, service)
-	if errors.Is(err, upstream.ImplementedElsewhere) || err == nil && !exists {
-		return nil
-	} else if err != nil {
-		return fmt.Errorf("looking for the load balancer to delete: %w", err)
+	// A read can lag and show nothing, so it is relied on only where it must be.
+	if !c.balancers.DeletesByUID() {
+		exists, err := c.balancers.Exists(ctx, service)
+		if errors.Is(err, upstream.ImplementedElsewhere) || err == nil && !exists {
+			return nil
+		} else if err != nil {
+			return fmt.Errorf("looking for the load balancer to delete: %w", err)
+		}
 	}
 	if err := c.confirmUnwanted(ctx, service); err != nil {
 		return err

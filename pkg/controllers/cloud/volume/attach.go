@@ -45,17 +45,15 @@ func (c *controller) syncAttachment(ctx context.Context, name string) error {
 		}
 		return c.report(ctx, attachment, reasonDetachFailed, c.detach(ctx, attachment))
 	}
-	loose := c.takeLoose(attachment)
+	_, loose := c.loose.Load(attachment.UID)
 	if attachment.Status.Attached && hasFinalizer(attachment, c.attacher) && !loose {
 		return nil
 	}
 	if err := c.attach(ctx, attachment); err != nil {
-		if loose {
-			c.markLoose(attachment)
-		}
 		return c.report(ctx, attachment, reasonAttachFailed, err)
 	}
 	if loose {
+		c.loose.Delete(attachment.UID)
 		cloud.Repaired(ctx, c.loop, c.subject(attachment), "attachment", "Attached the disk to Node "+attachment.Spec.NodeName+" again")
 	}
 	return nil

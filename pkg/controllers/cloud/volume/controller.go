@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"regexp"
 	"slices"
@@ -20,21 +19,14 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/types"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	storagelisters "k8s.io/client-go/listers/storage/v1"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/tropopause/tropopause/internal/access"
+	"github.com/tropopause/tropopause/internal/cacheindex"
 	"github.com/tropopause/tropopause/internal/cloud"
 	"github.com/tropopause/tropopause/pkg/manager"
-)
-
-// Indexes on the shared caches.
-const (
-	byHandle = "cloud-volume/handle"
-	byVolume = "cloud-volume/volume"
-	byNode   = "cloud-volume/node"
 )
 
 // Controller declares the volume loop.
@@ -78,21 +70,23 @@ type controller struct {
 	// while it has attachments.
 	attacher string
 
-	nodes           corelisters.NodeLister
-	claims          corelisters.PersistentVolumeClaimLister
-	volumes         corelisters.PersistentVolumeLister
-	classes         storagelisters.StorageClassLister
-	attachments     storagelisters.VolumeAttachmentLister
-	volumeIndex     cache.Indexer
-	attachmentIndex cache.Indexer
+	nodes               corelisters.NodeLister
+	claims              corelisters.PersistentVolumeClaimLister
+	volumes             corelisters.PersistentVolumeLister
+	classes             storagelisters.StorageClassLister
+	attachments         storagelisters.VolumeAttachmentLister
+	volumesByHandle     cacheindex.Index[*v1.PersistentVolume]
+	attachmentsByVolume cacheindex.Index[*storagev1.VolumeAttachment]
+	attachmentsByNode   cacheindex.Index[*storagev1.VolumeAttachment]
 
 	claimWorker      *manager.Worker[cache.ObjectName]
 	volumeWorker     *manager.Worker[string]
 	attachmentWorker *manager.Worker[string]
 
-	mu sync.Mutex
-	// loose holds the attachments whose disk the sweep found detached.
-	loose map[types.UID]bool
+	// firstMisses holds, by claim UID, when an abandoned claim's disk was first not found.
+	firstMisses sync.Map
+	// loose holds the UIDs of attachments whose disk the sweep found detached.
+	loose sync.Map
 }
 
 func setUp(loop *manager.Loop, cl *cloud.Cloud, workers int) error {
@@ -103,25 +97,23 @@ func setUp(loop *manager.Loop, cl *cloud.Cloud, workers int) error {
 	core, storage := loop.Informers.Core().V1(), loop.Informers.Storage().V1()
 	c := &controller{
 		loop: loop, cloud: cl, disks: disks,
-		provisioning:    strings.ToLower(disks.Driver) + "/provisioning",
-		attacher:        "external-attacher/" + regexp.MustCompile("[^a-zA-Z0-9-]").ReplaceAllString(disks.Driver, "-"),
-		nodes:           core.Nodes().Lister(),
-		claims:          core.PersistentVolumeClaims().Lister(),
-		volumes:         core.PersistentVolumes().Lister(),
-		classes:         storage.StorageClasses().Lister(),
-		attachments:     storage.VolumeAttachments().Lister(),
-		volumeIndex:     core.PersistentVolumes().Informer().GetIndexer(),
-		attachmentIndex: storage.VolumeAttachments().Informer().GetIndexer(),
-		loose:           map[types.UID]bool{},
+		provisioning: strings.ToLower(disks.Driver) + "/provisioning",
+		attacher:     "external-attacher/" + regexp.MustCompile("[^a-zA-Z0-9-]").ReplaceAllString(disks.Driver, "-"),
+		nodes:        core.Nodes().Lister(),
+		claims:       core.PersistentVolumeClaims().Lister(),
+		volumes:      core.PersistentVolumes().Lister(),
+		classes:      storage.StorageClasses().Lister(),
+		attachments:  storage.VolumeAttachments().Lister(),
 	}
 	if instances, ok := cl.Instances(); ok {
 		c.instances = instances
 	}
 	if err := errors.Join(
-		core.PersistentVolumes().Informer().AddIndexers(cache.Indexers{byHandle: c.indexByHandle}),
-		storage.VolumeAttachments().Informer().AddIndexers(cache.Indexers{byVolume: indexByVolume, byNode: indexByNode}),
+		c.volumesByHandle.Add(core.PersistentVolumes().Informer(), "cloud-volume/handle", c.handleKey),
+		c.attachmentsByVolume.Add(storage.VolumeAttachments().Informer(), "cloud-volume/volume", volumeKey),
+		c.attachmentsByNode.Add(storage.VolumeAttachments().Informer(), "cloud-volume/node", nodeKey),
 	); err != nil {
-		return fmt.Errorf("adding indexes: %w", err)
+		return err
 	}
 
 	c.claimWorker = manager.NewWorker(loop, workerSpec(cl, "cloud-volume-claims", workers, c.syncClaim))
@@ -149,6 +141,7 @@ func workerSpec[K comparable](cl *cloud.Cloud, name string, workers int, sync fu
 // claimChanged ignores the loop's own finalizer, so that it cuts no backoff short.
 func (c *controller) claimChanged(before, after *v1.PersistentVolumeClaim) {
 	if after == nil {
+		c.firstMisses.Delete(before.UID)
 		if before.Spec.VolumeName != "" {
 			c.volumeWorker.Add(before.Spec.VolumeName)
 		}
@@ -181,7 +174,7 @@ func (c *controller) attachmentChanged(before, after *storagev1.VolumeAttachment
 	switch {
 	case cmp.Or(after, before).Spec.Attacher != c.disks.Driver:
 	case after == nil:
-		c.takeLoose(before)
+		c.loose.Delete(before.UID)
 		if name := before.Spec.Source.PersistentVolumeName; name != nil {
 			c.volumeWorker.Add(*name)
 		}
@@ -196,7 +189,7 @@ func (c *controller) nodeChanged(before, after *v1.Node) {
 		slices.Equal(before.Status.VolumesInUse, after.Status.VolumesInUse) && len(before.Spec.Taints) == len(after.Spec.Taints) {
 		return
 	}
-	for _, attachment := range c.attachmentsBy(byNode, cmp.Or(after, before).Name) {
+	for _, attachment := range c.attachmentsByNode.Get(cmp.Or(after, before).Name) {
 		if attachment.Spec.Attacher == c.disks.Driver && (attachment.DeletionTimestamp != nil || !attachment.Status.Attached) {
 			c.attachmentWorker.Add(attachment.Name)
 		}

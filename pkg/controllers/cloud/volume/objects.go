@@ -22,31 +22,22 @@ func (c *controller) handle(volume *v1.PersistentVolume) string {
 	return volume.Spec.CSI.VolumeHandle
 }
 
-func (c *controller) indexByHandle(object any) ([]string, error) {
-	if handle := c.handle(object.(*v1.PersistentVolume)); handle != "" {
-		return []string{handle}, nil
+func (c *controller) handleKey(volume *v1.PersistentVolume) []string {
+	if handle := c.handle(volume); handle != "" {
+		return []string{handle}
 	}
-	return nil, nil
+	return nil
 }
 
-func indexByVolume(object any) ([]string, error) {
-	if name := object.(*storagev1.VolumeAttachment).Spec.Source.PersistentVolumeName; name != nil {
-		return []string{*name}, nil
+func volumeKey(attachment *storagev1.VolumeAttachment) []string {
+	if name := attachment.Spec.Source.PersistentVolumeName; name != nil {
+		return []string{*name}
 	}
-	return nil, nil
+	return nil
 }
 
-func indexByNode(object any) ([]string, error) {
-	return []string{object.(*storagev1.VolumeAttachment).Spec.NodeName}, nil
-}
-
-func (c *controller) attachmentsBy(index, value string) []*storagev1.VolumeAttachment {
-	objects, _ := c.attachmentIndex.ByIndex(index, value) // The index exists.
-	attachments := make([]*storagev1.VolumeAttachment, len(objects))
-	for i, object := range objects {
-		attachments[i] = object.(*storagev1.VolumeAttachment)
-	}
-	return attachments
+func nodeKey(attachment *storagev1.VolumeAttachment) []string {
+	return []string{attachment.Spec.NodeName}
 }
 
 type object interface {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -28,6 +29,9 @@ const (
 	reasonProvisioned     = "ProvisioningSucceeded"
 	reasonProvisionFailed = "ProvisioningFailed"
 )
+
+// readLag is how long an abandoned claim's disk must stay unseen to count as never made.
+const readLag = 2 * time.Second
 
 // errReschedule means that the pod should be given another Node.
 var errReschedule = errors.New("the scheduler is asked to choose again")
@@ -171,11 +175,15 @@ func (c *controller) abandon(ctx context.Context, claim *v1.PersistentVolumeClai
 	}
 	disk, err := c.disks.Find(ctx, name)
 	if errors.Is(err, upstream.DiskNotFound) {
+		first, _ := c.firstMisses.LoadOrStore(claim.UID, time.Now())
+		if left := readLag - time.Since(first.(time.Time)); left > 0 {
+			return manager.Wait(left, "a disk that was just made may not show yet")
+		}
 		return c.releaseClaim(ctx, claim)
 	} else if err != nil {
 		return fmt.Errorf("looking for a disk that the claim no longer needs: %w", err)
 	}
-	if users, _ := c.volumeIndex.IndexKeys(byHandle, disk.ID); len(users) == 0 {
+	if len(c.volumesByHandle.Get(disk.ID)) == 0 {
 		if err := c.disks.Delete(ctx, disk.ID); err != nil {
 			return fmt.Errorf("deleting disk %s, which the claim no longer needs: %w", disk.ID, err)
 		}
@@ -189,6 +197,7 @@ func (c *controller) releaseClaim(ctx context.Context, claim *v1.PersistentVolum
 	if !hasFinalizer(claim, c.provisioning) {
 		return nil
 	}
+	c.firstMisses.Delete(claim.UID)
 	released := claim.DeepCopy()
 	removeFinalizer(released, c.provisioning)
 	written, err := patch.Merged(ctx, c.loop.Client.CoreV1().PersistentVolumeClaims(claim.Namespace), claim, released)

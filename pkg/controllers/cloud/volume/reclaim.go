@@ -82,7 +82,7 @@ func (c *controller) syncVolume(ctx context.Context, name string) error {
 // releaseVolume removes these finalizers, and the attacher's once it holds up a
 // deletion for nothing.
 func (c *controller) releaseVolume(ctx context.Context, volume *v1.PersistentVolume, finalizers ...string) error {
-	if volume.DeletionTimestamp != nil && len(c.attachmentsBy(byVolume, volume.Name)) == 0 {
+	if volume.DeletionTimestamp != nil && len(c.attachmentsByVolume.Get(volume.Name)) == 0 {
 		finalizers = append(finalizers, c.attacher)
 	}
 	return c.editVolume(ctx, volume, func(v *v1.PersistentVolume) {
@@ -92,7 +92,7 @@ func (c *controller) releaseVolume(ctx context.Context, volume *v1.PersistentVol
 
 func (c *controller) dispose(ctx context.Context, cached *v1.PersistentVolume) error {
 	// The last attachment's going wakes this volume.
-	if len(c.attachmentsBy(byVolume, cached.Name)) > 0 {
+	if len(c.attachmentsByVolume.Get(cached.Name)) > 0 {
 		return nil
 	}
 	// An admin may have just changed the policy to save the data.
@@ -114,8 +114,10 @@ func (c *controller) dispose(ctx context.Context, cached *v1.PersistentVolume) e
 		}
 		return manager.Wait(10*time.Second, "the volume's claim still exists")
 	}
-	if users, _ := c.volumeIndex.IndexKeys(byHandle, handle); slices.ContainsFunc(users, func(name string) bool { return name != volume.Name }) {
-		return manager.Stuck(fmt.Errorf("disk %s is kept, since the volumes %v all refer to it: set this one's reclaim policy to Retain", handle, slices.Sorted(slices.Values(users))))
+	for _, other := range c.volumesByHandle.Get(handle) {
+		if other.Name != volume.Name {
+			return manager.Stuck(fmt.Errorf("disk %s is kept, since volume %s refers to it too: set this one's reclaim policy to Retain", handle, other.Name))
+		}
 	}
 
 	if err := c.disks.Delete(ctx, handle); err != nil {

@@ -35,23 +35,9 @@ func (c *controller) sweep(ctx context.Context, _ struct{}) error {
 		node, _ := c.nodes.Get(attachment.Spec.NodeName)
 		disk, listed := disks[c.recorded(attachment).VolumeID]
 		if listed && c.cloud.Owns(node) && !slices.Contains(disk.AttachedTo, node.Spec.ProviderID) {
-			c.markLoose(attachment)
+			c.loose.Store(attachment.UID, true)
 			c.attachmentWorker.AddBackground(attachment.Name)
 		}
 	}
 	return nil
-}
-
-func (c *controller) markLoose(attachment *storagev1.VolumeAttachment) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.loose[attachment.UID] = true
-}
-
-func (c *controller) takeLoose(attachment *storagev1.VolumeAttachment) bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	loose := c.loose[attachment.UID]
-	delete(c.loose, attachment.UID)
-	return loose
 }

@@ -4,7 +4,6 @@ package nodelifecycle
 
 import (
 	"context"
-	"errors"
 	"sync/atomic"
 	"time"
 
@@ -12,8 +11,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	coordinationinformers "k8s.io/client-go/informers/coordination/v1"
-	"k8s.io/client-go/kubernetes"
 	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	coordinationlisters "k8s.io/client-go/listers/coordination/v1"
 	corelisters "k8s.io/client-go/listers/core/v1"
@@ -68,10 +65,8 @@ type controller struct {
 
 func (o *options) setup(_ context.Context, loop *manager.Loop) error {
 	registerMetrics()
-	liveLeases, err := processLeases(loop)
-	if err != nil {
-		return err
-	}
+	// The built-in role of the loop's account does not cover leases.
+	liveLeases := loop.Reader.CoordinationV1().Leases(v1.NamespaceNodeLease)
 	core, leases := loop.Informers.Core().V1(), loop.Informers.Coordination().V1().Leases()
 	if err := core.Pods().Informer().AddIndexers(cache.Indexers{readyPodsByNode: indexReadyPod}); err != nil {
 		return err
@@ -112,20 +107,6 @@ func (o *options) setup(_ context.Context, loop *manager.Loop) error {
 	})
 	loop.Every(o.monitorPeriod, func() { monitor.Add("all nodes") })
 	return nil
-}
-
-// processLeases reads leases as the process does for its cache, since the built-in
-// role of the loop's account does not cover them.
-func processLeases(loop *manager.Loop) (coordinationclient.LeaseInterface, error) {
-	var leases coordinationclient.LeaseInterface
-	loop.Informers.InformerFor(&coordinationv1.Lease{}, func(client kubernetes.Interface, resync time.Duration) cache.SharedIndexInformer {
-		leases = client.CoordinationV1().Leases(v1.NamespaceNodeLease)
-		return coordinationinformers.NewLeaseInformer(client, v1.NamespaceAll, resync, cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc})
-	})
-	if leases == nil {
-		return nil, errors.New("this loop must be set up before any other that watches leases")
-	}
-	return leases, nil
 }
 
 func (c *controller) nodeChanged(before, after *v1.Node) {
