@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -28,12 +27,12 @@ import (
 	_ "k8s.io/controller-manager/pkg/features/register" // The stock managers' feature gates.
 )
 
-// addFeatureGates must run before the first flag set freezes the process's gates.
-var addFeatureGates = sync.OnceFunc(func() {
-	utilruntime.HandleError(errors.Join(
-		logsapi.AddFeatureGates(utilfeature.DefaultMutableFeatureGate),
-		metricsfeatures.AddFeatureGates(utilfeature.DefaultMutableFeatureGate)))
-})
+// The process's feature gates are frozen by the first flag set that offers them,
+// which may be a StockFlags, so there is no later moment to add these.
+func init() {
+	utilruntime.Must(logsapi.AddFeatureGates(utilfeature.DefaultMutableFeatureGate))
+	utilruntime.Must(metricsfeatures.AddFeatureGates(utilfeature.DefaultMutableFeatureGate))
+}
 
 // options holds the flags that every manager has.
 type options struct {
@@ -112,7 +111,6 @@ func (o *options) addFlags() {
 	generic.StringVar(&o.master, "master", "", "Address of the API server, in place of the kubeconfig's.")
 	generic.StringVar(&o.version, "version", "false", "Print the version and exit.")
 	generic.Lookup("version").NoOptDefVal = "true"
-	addFeatureGates()
 	utilfeature.DefaultMutableFeatureGate.AddFlag(generic)
 
 	accounts := o.flags.FlagSet("service account")
