@@ -1,0 +1,41 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+)
+
+// writesBetween counts the requests in an audit log that asked for a change, refused
+// ones included, but for those to a lease. The log leaves out administrators, so all
+// are the contender's. A window without a lease renewal was not really observed.
+func writesBetween(log io.Reader, from, to time.Time) (writes int, err error) {
+	renewed := false
+	for decoder := json.NewDecoder(log); ; {
+		var entry struct {
+			Verb                     string
+			ObjectRef                struct{ Resource string }
+			RequestReceivedTimestamp time.Time
+		}
+		// The server may be in the middle of the last line.
+		if err := decoder.Decode(&entry); errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+			break
+		} else if err != nil {
+			return 0, fmt.Errorf("reading the audit log: %w", err)
+		}
+		switch at := entry.RequestReceivedTimestamp; {
+		case at.Before(from) || at.After(to) || slices.Contains([]string{"get", "list", "watch"}, entry.Verb):
+		case entry.ObjectRef.Resource == "leases":
+			renewed = true
+		default:
+			writes++
+		}
+	}
+	if !renewed {
+		return 0, errors.New("the audit log shows no renewal of the lease")
+	}
+	return writes, nil
+}
