@@ -35,6 +35,10 @@ func (c *cluster) volumeState(id volumeID) volumeState {
 	}
 	for _, u := range c.demandOf(pods...).uses {
 		node := u.pod.Spec.NodeName
+		if u.volume.id == id && id.direct() && c.node(node) == nil {
+			// The record went with the Node, and the pod may still be running.
+			s.holders.Insert(node)
+		}
 		if u.volume.id != id || !managed(c.node(node)) {
 			continue
 		}
@@ -69,12 +73,18 @@ func (c *controller) syncVolume(ctx context.Context, id volumeID) error {
 	}
 	attach, blocked := planAttach(s.uses, s.holders)
 	for _, u := range attach {
-		if existing(u) == nil {
+		switch {
+		case id.direct() && !s.holders.Has(u.pod.Spec.NodeName):
+			errs = append(errs, c.grant(ctx, u, s.uses))
+		case !id.direct() && existing(u) == nil:
 			errs = append(errs, c.create(ctx, u))
 		}
 	}
+	blocked = slices.DeleteFunc(blocked, func(u use) bool {
+		return existing(u) != nil || id.direct() && attachedNames(c.node(u.pod.Spec.NodeName)).Has(id.uniqueName())
+	})
 	// An attachment that was just made is explained on the sync that it causes.
-	if blocked = slices.DeleteFunc(blocked, func(u use) bool { return existing(u) != nil }); len(blocked) > 0 && len(errs) == 0 {
+	if len(blocked) > 0 && len(errs) == 0 {
 		for _, u := range blocked {
 			c.warnPod(u.pod, u.volume.name, c.explainMultiAttach(u, s))
 		}
@@ -87,7 +97,7 @@ func (c *controller) create(ctx context.Context, u use) error {
 	wanted := u.volume.attachmentTo(u.pod.Spec.NodeName)
 	created, err := c.loop.Client.StorageV1().VolumeAttachments().Create(ctx, wanted, metav1.CreateOptions{})
 	if err != nil {
-		c.unconfirmed.Store(u.volume.id, wanted.Name)
+		c.unconfirmed.Store(u.volume.id, wanted.Spec.NodeName)
 		if apierrors.IsAlreadyExists(err) {
 			return manager.Wait(time.Second, "the attachment is not yet cached")
 		}
@@ -99,13 +109,25 @@ func (c *controller) create(ctx context.Context, u use) error {
 }
 
 // settleUnconfirmed holds the volume back until the cache shows how a failed
-// creation ended. Otherwise a lost reply could put the volume on two nodes.
+// write ended. Otherwise a lost reply could put the volume on two nodes.
 func (c *controller) settleUnconfirmed(ctx context.Context, id volumeID) error {
-	name, ok := c.unconfirmed.Load(id)
+	node, ok := c.unconfirmed.Load(id)
 	if !ok {
 		return nil
 	}
-	a, err := c.liveAttachment(ctx, name.(string))
+	if id.direct() {
+		live, err := c.liveNode(ctx, node.(string))
+		if err != nil {
+			return err
+		}
+		c.unconfirmed.Delete(id)
+		if !attachedNames(live).Has(id.uniqueName()) {
+			return nil
+		}
+		c.loop.Wrote(ctx, live)
+		return manager.Wait(0, "the node's entry is not yet cached")
+	}
+	a, err := c.liveAttachment(ctx, id.attachmentName(node.(string)))
 	if err != nil {
 		return err
 	}

@@ -16,8 +16,6 @@ import (
 	"github.com/tropopause/tropopause/internal/podclaims"
 )
 
-var errNotCSI = errors.New("this controller manager attaches only CSI volumes, and in-tree types that have a CSI driver. Use a CSI driver for iSCSI and Fibre Channel")
-
 // cluster answers questions from the caches. A lister fails only for an object
 // that it lacks.
 type cluster struct {
@@ -92,7 +90,7 @@ func hasStorage(pod *v1.Pod) bool {
 			return false
 		}
 		v, err := fromInline(&source, pod.Namespace)
-		return v != nil || err != nil || source.PersistentVolumeClaim != nil || source.Ephemeral != nil || source.ISCSI != nil || source.FC != nil
+		return v != nil || err != nil || source.PersistentVolumeClaim != nil || source.Ephemeral != nil
 	})
 }
 
@@ -140,9 +138,6 @@ func (c *cluster) demandOf(pods ...*v1.Pod) demand {
 		for i := range pod.Spec.Volumes {
 			source := &pod.Spec.Volumes[i]
 			v, err := fromInline(source, pod.Namespace)
-			if source.ISCSI != nil || source.FC != nil {
-				err = errNotCSI
-			}
 			d.add(pod, source.Name, v, err)
 		}
 		for _, reference := range podclaims.Of(pod) {
@@ -152,9 +147,6 @@ func (c *cluster) demandOf(pods ...*v1.Pod) demand {
 				continue
 			}
 			v, err := fromPersistentVolume(pv)
-			if pv.Spec.ISCSI != nil || pv.Spec.FC != nil {
-				err = errNotCSI
-			}
 			d.add(pod, name, v, err)
 		}
 	}
@@ -194,7 +186,7 @@ func (c *cluster) interpret(object *storagev1.VolumeAttachment) attachment {
 	if inline := object.Spec.Source.InlineVolumeSpec; inline != nil && inline.CSI != nil {
 		a.id = specID(inline)
 	} else if pv, err := c.volumes.Get(ptr.Deref(object.Spec.Source.PersistentVolumeName, "")); err == nil {
-		if v, _ := fromPersistentVolume(pv); v != nil {
+		if v, _ := fromPersistentVolume(pv); v != nil && !v.id.direct() {
 			a.id, a.claim = v.id, claimOf(pv)
 		}
 	}

@@ -4,7 +4,8 @@
 // It has two workers, and keeps no record of attachments but the API's. The one
 // keyed by volume creates attachments, so that one sync decides which node gets a
 // single-node volume. The one keyed by node writes status.volumesAttached and
-// deletes attachments, so that those two steps keep their order.
+// deletes attachments, so that those two steps keep their order. iSCSI and Fibre
+// Channel volumes have only the status entry, which the first adds and the second drops.
 package attachdetach
 
 import (
@@ -88,8 +89,8 @@ type controller struct {
 	reminders *reminder.Recorder
 	// timers is nil unless detaching on a timeout is allowed.
 	timers *unmountTimers
-	// unconfirmed maps a volumeID to the name of an attachment whose creation
-	// failed, and so may or may not have happened.
+	// unconfirmed maps a volumeID to the node of a write that failed, and so may
+	// or may not have given it the volume.
 	unconfirmed sync.Map
 
 	volumeWorker *manager.Worker[volumeID]

@@ -148,6 +148,20 @@ func TestStaleCachesDetachNothing(t *testing.T) {
 	}
 }
 
+func TestAnUncachedAttachmentOfAnUncachedPodStays(t *testing.T) {
+	s := newScene(t, looptest.New(t), "a")
+	s.bind(vt.Claim("data"))
+	p, a := s.start(), (&volume{id: idOf("data"), name: "data"}).attachmentTo("a")
+	defer p.HoldWatch("pods")()
+	defer p.HoldWatch("volumeattachments")()
+	s.Pods.Create(vt.Pod("web", "a", vt.Using("data")))
+	s.Attachments.Create(a)
+	s.confirmAttachments()
+	s.list("a", idOf("data").uniqueName())
+	s.waitForRequest(p, "get volumeattachments "+a.Name)
+	s.assertNoWrites(p)
+}
+
 func TestANodeThatTheCacheLacksIsNotGone(t *testing.T) {
 	s := newScene(t, looptest.New(t))
 	p := s.start()
@@ -207,12 +221,12 @@ func TestALostReplyDoesNotPutAVolumeOnTwoNodes(t *testing.T) {
 
 func TestWhatCannotBeInterpretedIsLeftAlone(t *testing.T) {
 	s := newScene(t, looptest.New(t), "plugin", "claimless", "volumeless", "foreign", "unmanaged", "b")
-	s.list("plugin", "kubernetes.io/iscsi/127.0.0.1:iqn.2001-04.com.example:0")
-	s.Pods.Create(vt.Pod("san", "plugin", v1.VolumeSource{ISCSI: &v1.ISCSIVolumeSource{TargetPortal: "127.0.0.1", IQN: "iqn.2001-04.com.example:disk"}}))
+	s.list("plugin", "example.com/flex/disk")
 	s.Pods.Create(vt.Pod("garbled", "plugin", v1.VolumeSource{AWSElasticBlockStore: &v1.AWSElasticBlockStoreVolumeSource{VolumeID: "aws://zone/not/an/id"}}))
 	for _, name := range []string{"claimless", "volumeless", "unmanaged"} {
 		s.attached(name, name)
 	}
+	s.list("claimless", lunName)
 	s.Pods.Create(vt.Pod("user", "claimless", vt.Using("claimless")))
 	s.Claims.Edit("claimless", func(claim *v1.PersistentVolumeClaim) { claim.Finalizers = nil })
 	s.Claims.Delete("claimless")
@@ -230,7 +244,6 @@ func TestWhatCannotBeInterpretedIsLeftAlone(t *testing.T) {
 
 	p := s.start()
 	s.WaitForEvent("volumeless", "UnknownVolumeAttachment")
-	s.waitForMessage("san", "iSCSI")
 	s.waitForMessage("garbled", "cannot be translated")
 	s.waitForMessage("rival", `Multi-Attach error for volume "foreign"`)
 	s.waitForMessage("rival", `Multi-Attach error for volume "alias"`)

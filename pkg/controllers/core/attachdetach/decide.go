@@ -117,9 +117,9 @@ func planNode(s nodeState) nodePlan {
 // report keeps the order of existing entries, so that a takeover writes nothing.
 func (p *nodePlan) report(s nodeState, usable map[volumeID]bool) {
 	for _, entry := range s.node.Status.VolumesAttached {
-		id, isCSI := parseVolumeID(entry.Name)
+		id, parsed := parseVolumeID(entry.Name)
 		isUsable, known := usable[id]
-		if !isCSI || isUsable || !known && s.mayBeAttached(id) {
+		if !parsed || isUsable || !known && s.mayBeAttached(id) {
 			p.attached = append(p.attached, entry)
 		} else {
 			p.dropped = append(p.dropped, id)

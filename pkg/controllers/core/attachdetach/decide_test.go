@@ -24,9 +24,9 @@ func TestUniqueNamesRoundTrip(t *testing.T) {
 			t.Fatalf("%s was read as %#v", id, parsed)
 		}
 	})
-	for _, name := range []string{"", "kubernetes.io/csi/", "kubernetes.io/csi/driver", "kubernetes.io/csi/^h", "kubernetes.io/fc/a^b"} {
+	for _, name := range []string{"", "kubernetes.io/csi/", "kubernetes.io/csi/driver", "kubernetes.io/csi/^h", "kubernetes.io/fc/", "example.com/flex/a^b"} {
 		if _, ok := parseVolumeID(name); ok {
-			t.Errorf("%q was read as a CSI volume", name)
+			t.Errorf("%q was read as a volume of ours", name)
 		}
 	}
 }

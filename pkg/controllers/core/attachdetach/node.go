@@ -25,10 +25,12 @@ func (c *controller) syncNode(ctx context.Context, name string) error {
 		s.attachments = append(s.attachments, c.interpret(a))
 	}
 	slices.SortFunc(s.attachments, func(a, b attachment) int { return cmp.Compare(a.Name, b.Name) })
+	s.attachments = append(s.attachments, c.directAttachments(s.node)...)
 
 	// The caches say whether there is work. Live reads then say whether to do it.
+	// An entry that is to be dropped may prove to have an attachment, and so to need a detach.
 	plan := planNode(s)
-	if len(plan.detach) > 0 {
+	if len(plan.detach)+len(plan.dropped) > 0 {
 		if err := c.refreshNodeAndPods(ctx, &s, name, pods); err != nil {
 			return err
 		}
@@ -67,13 +69,22 @@ func (c *controller) refreshNodeAndPods(ctx context.Context, s *nodeState, name 
 		}
 	}
 	s.demand = c.demandOf(pods...)
-	s.node, err = c.loop.Client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		s.node = nil
-	} else if err != nil {
-		return fmt.Errorf("reading node %s: %w", name, err)
+	if s.node, err = c.liveNode(ctx, name); err != nil {
+		return err
 	}
+	s.attachments = append(slices.DeleteFunc(s.attachments, func(a attachment) bool { return a.id.direct() }), c.directAttachments(s.node)...)
 	return nil
+}
+
+// liveNode returns nil for one that does not exist.
+func (c *controller) liveNode(ctx context.Context, name string) (*v1.Node, error) {
+	node, err := c.loop.Client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil, nil
+	} else if err != nil {
+		return nil, fmt.Errorf("reading node %s: %w", name, err)
+	}
+	return node, nil
 }
 
 // refreshAttachments reads those that the plan would act on.
@@ -84,7 +95,7 @@ func (c *controller) refreshAttachments(ctx context.Context, s *nodeState, node 
 			ids = append(ids, a.id)
 		}
 	}
-	for _, id := range ids {
+	for _, id := range slices.DeleteFunc(ids, volumeID.direct) {
 		name := id.attachmentName(node)
 		live, err := c.liveAttachment(ctx, name)
 		if err != nil {
@@ -123,16 +134,19 @@ func (c *controller) report(ctx context.Context, s nodeState, plan nodePlan) err
 }
 
 func (c *controller) detach(ctx context.Context, node *v1.Node, a attachment) error {
-	err := c.loop.Client.StorageV1().VolumeAttachments().Delete(ctx, a.Name, *metav1.NewPreconditionDeleteOptions(string(a.UID)))
-	if apierrors.IsNotFound(err) {
-		return nil
-	} else if err != nil {
-		return fmt.Errorf("deleting VolumeAttachment %s: %w", a.Name, err)
+	// A direct volume went with its entry.
+	if !a.id.direct() {
+		err := c.loop.Client.StorageV1().VolumeAttachments().Delete(ctx, a.Name, *metav1.NewPreconditionDeleteOptions(string(a.UID)))
+		if apierrors.IsNotFound(err) {
+			return nil
+		} else if err != nil {
+			return fmt.Errorf("deleting VolumeAttachment %s: %w", a.Name, err)
+		}
 	}
 	forced := inUse(node, a.id)
 	if forced {
 		c.explainForced(node, a)
 	}
-	klog.FromContext(ctx).Info("Asked for a volume to be detached", "volume", a.id, "attachment", a.Name, "forced", forced)
+	klog.FromContext(ctx).Info("Asked for a volume to be detached", "volume", a.id, "forced", forced)
 	return nil
 }

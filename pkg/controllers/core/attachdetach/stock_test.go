@@ -13,7 +13,7 @@ import (
 	vt "github.com/tropopause/tropopause/internal/volumetest"
 )
 
-// arrangeEveryKind returns how many attachments the scene calls for.
+// arrangeEveryKind returns how many entries in status.volumesAttached the scene calls for.
 func arrangeEveryKind(s scene) int {
 	s.Nodes.Create(&v1.Node{ObjectMeta: metav1.ObjectMeta{Name: "unmanaged"}})
 	s.Drivers.Create(&storagev1.CSIDriver{ObjectMeta: metav1.ObjectMeta{Name: "files.example.com"}, Spec: storagev1.CSIDriverSpec{AttachRequired: new(false)}})
@@ -35,7 +35,15 @@ func arrangeEveryKind(s scene) int {
 	s.Pods.Create(vt.Pod("stray", "unmanaged", vt.Using("elsewhere")))
 	s.Pods.Create(vt.Pod("job", "a", vt.Using("finished")))
 	s.Pods.EditStatus("job", func(pod *v1.Pod) { pod.Status.Phase = v1.PodSucceeded })
-	return 6
+	s.bind(vt.Claim("lun"), onISCSI)
+	s.bind(vt.Claim("fc"), func(pv *v1.PersistentVolume) {
+		pv.Spec.PersistentVolumeSource = v1.PersistentVolumeSource{FC: &v1.FCVolumeSource{TargetWWNs: []string{"500a0982991b8dc5", "500a0982891b8dc5"}, Lun: new(int32(2))}}
+	})
+	s.Pods.Create(vt.Pod("san", "b", vt.Using("lun"), vt.Using("fc"),
+		v1.VolumeSource{ISCSI: &v1.ISCSIVolumeSource{TargetPortal: "127.0.0.2", Portals: []string{"127.0.0.3"}, IQN: testIQN}},
+		v1.VolumeSource{FC: &v1.FCVolumeSource{WWIDs: []string{"3600508b400105e21", "3600508b400105e22"}}},
+	))
+	return 10
 }
 
 type outcome struct {

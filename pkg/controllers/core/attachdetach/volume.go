@@ -19,15 +19,26 @@ const (
 )
 
 // volumeID identifies a piece of storage, however many objects describe it.
+// The driver of a direct volume is the kubelet's plugin.
 type volumeID struct{ driver, handle string }
 
 // String is the volume's name in a Node's volumesAttached and volumesInUse.
-func (id volumeID) String() string { return uniqueNamePrefix + id.driver + "^" + id.handle }
+func (id volumeID) String() string {
+	if id.direct() {
+		return id.driver + "/" + id.handle
+	}
+	return uniqueNamePrefix + id.driver + "^" + id.handle
+}
 
 func (id volumeID) uniqueName() v1.UniqueVolumeName { return v1.UniqueVolumeName(id.String()) }
 
 // parseVolumeID fails for the names of other volume plugins.
 func parseVolumeID[S ~string](name S) (volumeID, bool) {
+	for _, plugin := range []string{iscsiPlugin, fcPlugin} {
+		if handle, ok := strings.CutPrefix(string(name), plugin+"/"); ok {
+			return volumeID{plugin, handle}, handle != ""
+		}
+	}
 	rest, isCSI := strings.CutPrefix(string(name), uniqueNamePrefix)
 	driver, handle, _ := strings.Cut(rest, "^")
 	return volumeID{driver, handle}, isCSI && driver != "" && handle != ""
@@ -38,7 +49,8 @@ func (id volumeID) attachmentName(node string) string {
 	return fmt.Sprintf("%s%x", attachmentPrefix, sha256.Sum256([]byte(id.handle+id.driver+node)))
 }
 
-// volume is a PersistentVolume, or a volume inline in a pod, in its CSI form.
+// volume is a PersistentVolume, or a volume inline in a pod. Unless it is direct,
+// it is in its CSI form.
 type volume struct {
 	id     volumeID
 	name   string
@@ -46,9 +58,14 @@ type volume struct {
 	inline bool
 }
 
-// fromPersistentVolume returns nil for a type that has no CSI form.
+// fromPersistentVolume returns nil for a type that this loop does not attach.
 func fromPersistentVolume(pv *v1.PersistentVolume) (*volume, error) {
-	if pv.Spec.CSI == nil {
+	switch iscsi := pv.Spec.ISCSI; {
+	case iscsi != nil:
+		return &volume{id: iscsiID(iscsi.TargetPortal, iscsi.IQN, iscsi.Lun), name: pv.Name, spec: &pv.Spec}, nil
+	case pv.Spec.FC != nil:
+		return &volume{id: fcID(pv.Spec.FC), name: pv.Name, spec: &pv.Spec}, nil
+	case pv.Spec.CSI == nil:
 		translator := csitranslation.New()
 		if !translator.IsPVMigratable(pv) {
 			return nil, nil
@@ -62,9 +79,16 @@ func fromPersistentVolume(pv *v1.PersistentVolume) (*volume, error) {
 	return &volume{id: specID(&pv.Spec), name: pv.Name, spec: &pv.Spec}, nil
 }
 
-// fromInline returns nil for a type that has no CSI form. Inline CSI volumes are
-// among those: they are never attached.
+// fromInline returns nil for a type that this loop does not attach, such as an
+// inline CSI volume.
 func fromInline(source *v1.Volume, namespace string) (*volume, error) {
+	// These have no access modes, so any number of nodes may have them.
+	switch iscsi := source.ISCSI; {
+	case iscsi != nil:
+		return &volume{id: iscsiID(iscsi.TargetPortal, iscsi.IQN, iscsi.Lun), name: source.Name, spec: &v1.PersistentVolumeSpec{}, inline: true}, nil
+	case source.FC != nil:
+		return &volume{id: fcID(source.FC), name: source.Name, spec: &v1.PersistentVolumeSpec{}, inline: true}, nil
+	}
 	translator := csitranslation.New()
 	if !translator.IsInlineMigratable(source) {
 		return nil, nil
