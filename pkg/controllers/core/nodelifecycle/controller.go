@@ -14,9 +14,9 @@ import (
 	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	coordinationlisters "k8s.io/client-go/listers/coordination/v1"
 	corelisters "k8s.io/client-go/listers/core/v1"
-	"k8s.io/client-go/tools/cache"
 
 	"github.com/tropopause/tropopause/internal/access"
+	"github.com/tropopause/tropopause/internal/cacheindex"
 	"github.com/tropopause/tropopause/pkg/manager"
 )
 
@@ -50,9 +50,10 @@ type controller struct {
 	*options
 	loop       *manager.Loop
 	nodes      corelisters.NodeLister
-	pods       cache.Indexer
 	leases     coordinationlisters.LeaseNamespaceLister
 	liveLeases coordinationclient.LeaseInterface
+
+	readyPodsByNode cacheindex.Index[*v1.Pod]
 
 	heartbeats *heartbeats
 	zones      *zones
@@ -68,19 +69,18 @@ func (o *options) setup(_ context.Context, loop *manager.Loop) error {
 	// The built-in role of the loop's account does not cover leases.
 	liveLeases := loop.Reader.CoordinationV1().Leases(v1.NamespaceNodeLease)
 	core, leases := loop.Informers.Core().V1(), loop.Informers.Coordination().V1().Leases()
-	if err := core.Pods().Informer().AddIndexers(cache.Indexers{readyPodsByNode: indexReadyPod}); err != nil {
-		return err
-	}
 	c := &controller{
 		options:    o,
 		loop:       loop,
 		nodes:      core.Nodes().Lister(),
-		pods:       core.Pods().Informer().GetIndexer(),
 		leases:     leases.Lister().Leases(v1.NamespaceNodeLease),
 		liveLeases: liveLeases,
 		heartbeats: newHeartbeats(),
 		zones:      &zones{},
 		marks:      &podMarks{outages: map[string]*outage{}},
+	}
+	if err := c.readyPodsByNode.Add(core.Pods().Informer(), "nodelifecycle/ready-by-node", nodeOfReadyPod); err != nil {
+		return err
 	}
 	newWorker := func(name string, concurrency int, sync func(context.Context, string) error) *manager.Worker[string] {
 		return manager.NewWorker(loop, manager.WorkerSpec[string]{

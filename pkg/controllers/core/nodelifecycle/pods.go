@@ -17,13 +17,11 @@ import (
 	"github.com/tropopause/tropopause/pkg/manager"
 )
 
-const readyPodsByNode = "node-lifecycle-controller/ready-pods-by-node"
-
-func indexReadyPod(object any) ([]string, error) {
-	if pod, ok := object.(*v1.Pod); ok && podReadiness(pod) != nil {
-		return []string{pod.Spec.NodeName}, nil
+func nodeOfReadyPod(pod *v1.Pod) []string {
+	if podReadiness(pod) == nil {
+		return nil
 	}
-	return nil, nil
+	return []string{pod.Spec.NodeName}
 }
 
 // podMarks remembers which pods were marked during each node's present outage.
@@ -72,13 +70,9 @@ func (c *controller) markPods(ctx context.Context, name string) error {
 		return nil
 	}
 	marked := c.marks.during(name, condition(node, v1.NodeReady))
-	objects, err := c.pods.ByIndex(readyPodsByNode, name)
-	if err != nil {
-		return err
-	}
 	var doubted []*v1.Pod
-	for _, object := range objects {
-		if pod := object.(*v1.Pod); readinessInDoubt(pod, node) && !marked.Has(pod.UID) {
+	for _, pod := range c.readyPodsByNode.Get(name) {
+		if readinessInDoubt(pod, node) && !marked.Has(pod.UID) {
 			doubted = append(doubted, pod)
 		}
 	}
