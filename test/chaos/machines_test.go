@@ -88,8 +88,10 @@ func (w *world) runKubelets(s snapshot) {
 		node := s.nodes[m.Name]
 		switch {
 		case m.node == "":
-			// A namesake's Node must go first.
-			if node == nil && m.State == cloudapi.Running {
+			// A namesake's Node must go first, and nothing keeps it Ready.
+			if node != nil {
+				w.postStatus(s, m, node)
+			} else if m.State == cloudapi.Running {
 				w.register(m)
 			}
 		case node != nil && node.UID == m.node:
@@ -112,7 +114,7 @@ func (w *world) register(m *machine) {
 
 func (w *world) postStatus(s snapshot, m *machine, node *v1.Node) {
 	ready, inUse := v1.ConditionUnknown, node.Status.VolumesInUse
-	if m.State == cloudapi.Running && !m.silent {
+	if m.State == cloudapi.Running && !m.silent && node.UID == m.node {
 		ready, inUse = v1.ConditionTrue, nil
 		for _, load := range w.workloads {
 			if pod, disk := s.pods[load.name], s.diskOf(load); pod != nil && pod.Spec.NodeName == m.Name && disk != "" {
