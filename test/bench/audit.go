@@ -9,11 +9,11 @@ import (
 	"time"
 )
 
-// writesBetween counts the requests in an audit log that asked for a change, refused
-// ones included, but for those to a lease. The log leaves out administrators, so all
+// writesBetween counts, by verb and resource, the requests in an audit log that are
+// neither reads nor for a lease. The log leaves out administrators, so all
 // are the contender's. A window without a lease renewal was not really observed.
-func writesBetween(log io.Reader, from, to time.Time) (writes int, err error) {
-	renewed := false
+func writesBetween(log io.Reader, from, to time.Time) (map[string]int, error) {
+	writes, renewed := map[string]int{}, false
 	for decoder := json.NewDecoder(log); ; {
 		var entry struct {
 			Verb                     string
@@ -24,18 +24,18 @@ func writesBetween(log io.Reader, from, to time.Time) (writes int, err error) {
 		if err := decoder.Decode(&entry); errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 			break
 		} else if err != nil {
-			return 0, fmt.Errorf("reading the audit log: %w", err)
+			return nil, fmt.Errorf("reading the audit log: %w", err)
 		}
 		switch at := entry.RequestReceivedTimestamp; {
 		case at.Before(from) || at.After(to) || slices.Contains([]string{"get", "list", "watch"}, entry.Verb):
 		case entry.ObjectRef.Resource == "leases":
 			renewed = true
 		default:
-			writes++
+			writes[entry.Verb+" "+entry.ObjectRef.Resource]++
 		}
 	}
 	if !renewed {
-		return 0, errors.New("the audit log shows no renewal of the lease")
+		return nil, errors.New("the audit log shows no renewal of the lease")
 	}
 	return writes, nil
 }

@@ -51,8 +51,9 @@ func TestIdleWritesLeaveOutOnlyTheLease(t *testing.T) {
 	to := from.Add(10 * time.Second)
 	log := entry("patch", "nodes", "09") + entry("list", "nodes", "11") + entry("patch", "nodes", "12") +
 		entry("create", "events", "13") + entry("delete", "nodes", "21")
-	if got, err := writesBetween(strings.NewReader(log+entry("update", "leases", "14")+`{"verb":`), from, to); got != 2 || err != nil {
-		t.Errorf("got %d writes and %v, want 2", got, err)
+	want := map[string]int{"patch nodes": 1, "create events": 1}
+	if got, err := writesBetween(strings.NewReader(log+entry("update", "leases", "14")+`{"verb":`), from, to); !cmp.Equal(got, want) || err != nil {
+		t.Errorf("got %v and %v, want %v", got, err, want)
 	}
 	if _, err := writesBetween(strings.NewReader(log), from, to); err == nil {
 		t.Error("a log without a lease renewal was believed")

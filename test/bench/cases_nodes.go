@@ -62,7 +62,7 @@ func notReadyCase(p plan) benchCase {
 	window := p.window(time.Minute, 20*time.Second)
 	t := trial{waits: true, prepare: seeded(population{nodes: nodes, initialized: nodes, notReady: notReady}, 0)}
 	t.measure = func(ctx context.Context, r *rig) error {
-		if _, err := r.startAndWait(ctx, settle); err != nil {
+		if _, err := r.startWorking(ctx, "", settle); err != nil {
 			return err
 		}
 		calls, err := r.callsDuring(ctx, "", window)
@@ -126,7 +126,7 @@ func routesCase(p plan) benchCase {
 	const added = 40
 	t := trial{waits: true, routes: true, prepare: seeded(population{nodes: routed + added, initialized: routed + added, routed: routed}, 0)}
 	t.measure = func(ctx context.Context, r *rig) error {
-		if _, err := r.startAndWait(ctx, p.warmUp()); err != nil {
+		if _, err := r.startWorking(ctx, "", p.warmUp()); err != nil {
 			return err
 		}
 		assigned, began := map[string]time.Time{}, time.Now()

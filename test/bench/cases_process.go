@@ -17,7 +17,7 @@ func idleCase(p plan) benchCase {
 	nodes, window := p.count(1000), p.window(5*time.Minute, 30*time.Second)
 	t := trial{waits: true, routes: true, audit: true, prepare: seeded(routedNodes(nodes), 0)}
 	t.measure = func(ctx context.Context, r *rig) error {
-		if _, err := r.startAndWait(ctx, p.warmUp()); err != nil {
+		if _, err := r.startWorking(ctx, "", p.warmUp()); err != nil {
 			return err
 		}
 		from := time.Now()
@@ -35,7 +35,12 @@ func idleCase(p plan) benchCase {
 			return err
 		}
 		r.record("calls", float64(calls)/window.Minutes())
-		r.record("writes", float64(writes))
+		total := 0
+		for kind, count := range writes {
+			total += count
+			r.notes = append(r.notes, fmt.Sprintf("%d of the writes: %s", count, kind))
+		}
+		r.record("writes", float64(total))
 		return r.verifyAwake(ctx)
 	}
 	return benchCase{
@@ -55,7 +60,7 @@ func idleCase(p plan) benchCase {
 func memoryCase(p plan) benchCase {
 	nodes, settle := p.count(5000), p.window(3*time.Minute, 20*time.Second)
 	t := trial{waits: true, routes: true, prepare: seeded(routedNodes(nodes), 0), measure: func(ctx context.Context, r *rig) error {
-		child, err := r.startAndWait(ctx, settle)
+		child, err := r.startWorking(ctx, "", settle)
 		if err != nil {
 			return err
 		}
@@ -78,18 +83,24 @@ func memoryCase(p plan) benchCase {
 // Node that registers once the leader has exited.
 func handoverCase(p plan) benchCase {
 	t := trial{waits: true, prepare: seeded(backends(p), 0), measure: func(ctx context.Context, r *rig) error {
-		leader, err := r.startAndWait(ctx, p.warmUp())
+		leader, err := r.start(ctx, r.who)
 		if err != nil {
 			return err
 		}
 		if _, err := r.join(ctx); err != nil {
 			return err
 		}
+		if err := pause(ctx, p.warmUp()); err != nil {
+			return err
+		}
 		for run := range p.runs {
+			standby, err := r.start(ctx, r.who)
+			if err != nil {
+				return err
+			}
 			// The signals fall at different points of the standby's tries for the lease.
 			const retryPeriod = 2 * time.Second
-			standby, err := r.startAndWait(ctx, 5*time.Second+retryPeriod*time.Duration(run)/time.Duration(p.runs))
-			if err != nil {
+			if err := pause(ctx, 5*time.Second+retryPeriod*time.Duration(run)/time.Duration(p.runs)); err != nil {
 				return err
 			}
 			signalled := time.Now()

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 )
@@ -70,22 +69,8 @@ func restartCase(p plan) benchCase {
 }
 
 func (r *rig) timeRestart(ctx context.Context, run int) error {
-	before, err := r.cloudCalls(ctx, "Balancer")
-	if err != nil {
-		return err
-	}
-	child, err := r.start(ctx, r.who)
-	if err != nil {
-		return err
-	}
-	// From its first call on, the new Service has all the others ahead of it.
-	err = eventually(ctx, 10*time.Millisecond, convergeWithin, func() error {
-		calls, err := r.cloudCalls(ctx, "Balancer")
-		if err == nil && calls == before {
-			return errors.New("the restarted manager has not asked about any balancer")
-		}
-		return err
-	})
+	// From the first call on, the new Service has all the others ahead of it.
+	child, err := r.startWorking(ctx, "Balancer", 0)
 	if err != nil {
 		return err
 	}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	_ "embed"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -152,13 +153,28 @@ func (r *rig) start(ctx context.Context, who contender) (*running, error) {
 	return child, nil
 }
 
-// startAndWait starts the trial's contender and lets it run for a while.
-func (r *rig) startAndWait(ctx context.Context, wait time.Duration) (*running, error) {
+// startWorking starts the trial's contender, and returns a while after its first
+// cloud call that has this word in its name.
+func (r *rig) startWorking(ctx context.Context, word string, wait time.Duration) (*running, error) {
+	before, err := r.cloudCalls(ctx, word)
+	if err != nil {
+		return nil, err
+	}
 	child, err := r.start(ctx, r.who)
 	if err != nil {
 		return nil, err
 	}
-	return child, pause(ctx, time.Until(child.began.Add(wait)))
+	err = eventually(ctx, 20*time.Millisecond, convergeWithin, func() error {
+		calls, err := r.cloudCalls(ctx, word)
+		if err == nil && calls == before {
+			return errors.New("the manager has not called the cloud")
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return child, pause(ctx, wait)
 }
 
 // retire stops a manager and frees its lease, so that the next need not wait for it.

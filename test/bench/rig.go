@@ -42,6 +42,8 @@ type rig struct {
 	// abort ends the present step.
 	abort   context.CancelCauseFunc
 	samples samples
+	// notes explain a figure, in the progress report.
+	notes []string
 }
 
 // open prepares the trial. The rig must be closed even if it fails.

@@ -168,6 +168,9 @@ func (b *bench) finish(j job, r *rig, err error) {
 	} else {
 		j.row.samples.merge(&r.samples)
 		b.say("%s, %s: %s", j.row.name, j.who, r.samples.describe(j.who, j.row.metrics))
+		for _, note := range r.notes {
+			b.say("%s, %s: %s", j.row.name, j.who, note)
+		}
 	}
 	if j.row.pending.Add(-1) == 0 {
 		b.say("%s", strings.TrimSpace(j.row.markdown()))
