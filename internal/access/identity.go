@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/url"
+	"strings"
 	"sync"
 	"time"
 
@@ -88,7 +90,12 @@ func (o *observer) RoundTrip(req *http.Request) (*http.Response, error) {
 	resp, err := o.next.RoundTrip(req)
 	if tokenRefused(err) || err == nil && resp.StatusCode == http.StatusForbidden {
 		resolver := request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")}
-		if info, err := resolver.NewRequestInfo(req); err == nil {
+		// The server may sit behind a proxy, under a path.
+		bare := req.Clone(req.Context())
+		if host, err := url.Parse(o.identity.config.Host); err == nil {
+			bare.URL.Path = strings.TrimPrefix(bare.URL.Path, strings.TrimSuffix(host.Path, "/"))
+		}
+		if info, err := resolver.NewRequestInfo(bare); err == nil {
 			o.identity.doubt(info)
 		}
 	}

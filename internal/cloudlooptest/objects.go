@@ -53,7 +53,9 @@ func WithPodCIDRs(cidrs ...string) NodeOption {
 }
 
 // ProviderID is the one that the local provider gives an instance.
-func ProviderID(instance cloudapi.Instance) string { return "local://" + instance.Zone + "/" + instance.ID }
+func ProviderID(instance cloudapi.Instance) string {
+	return "local://" + instance.Zone + "/" + instance.ID
+}
 
 // AddNode makes an instance and its Node, which is initialised and Ready.
 func (s *Scene) AddNode(name string, options ...NodeOption) cloudapi.Instance {

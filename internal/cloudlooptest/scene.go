@@ -53,7 +53,9 @@ func AsStandard(p Provider) *Standard { return &Standard{p, p, p, p} }
 func (s *Standard) InstancesV2() (upstream.InstancesV2, bool) { return s.Machines, s.Machines != nil }
 
 // LoadBalancer returns Balancers.
-func (s *Standard) LoadBalancer() (upstream.LoadBalancer, bool) { return s.Balancers, s.Balancers != nil }
+func (s *Standard) LoadBalancer() (upstream.LoadBalancer, bool) {
+	return s.Balancers, s.Balancers != nil
+}
 
 // Routes returns Table.
 func (s *Standard) Routes() (upstream.Routes, bool) { return s.Table, s.Table != nil }

@@ -4,6 +4,7 @@ package cloudmanager
 
 import (
 	"context"
+	"time"
 
 	"github.com/spf13/pflag"
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -58,7 +59,8 @@ func Declare(providers []Provider) manager.Manager {
 		},
 		Lead: func(ctx context.Context, process manager.Process) error {
 			if c.Identify(ctx, process.Client); ctx.Err() == nil {
-				return initialize(ctx, provider, process)
+				// The provider keeps the long context, which tells it when to stop.
+				return manager.Step(ctx, "Initialize", 5*time.Minute, func(context.Context) error { return initialize(ctx, provider, process) })
 			}
 			return ctx.Err()
 		},

@@ -11,10 +11,12 @@ import (
 )
 
 // A burst of reads is served at once. After it, each waits its turn and so
-// serves more callers.
+// serves more callers. Turns are ten reads' time apart, up to maxSpacing, which
+// also applies after a failure.
 const (
-	burst   = 5
-	spacing = time.Second
+	burst          = 5
+	spacingPerRead = 10
+	maxSpacing     = time.Second
 )
 
 var errAbandoned = errors.New("the shared read was abandoned")
@@ -38,7 +40,7 @@ type flight[T any] struct {
 
 // NewReader returns a Reader that never runs fetch twice at once.
 func NewReader[T any](fetch func(context.Context) (T, error)) *Reader[T] {
-	return &Reader[T]{fetch: fetch, pace: rate.NewLimiter(rate.Every(spacing), burst)}
+	return &Reader[T]{fetch: fetch, pace: rate.NewLimiter(rate.Every(maxSpacing), burst)}
 }
 
 // Cached returns the latest result, if its read began no earlier than since.
@@ -88,9 +90,12 @@ func (r *Reader[T]) run(ctx context.Context, f *flight[T]) {
 	defer func() {
 		r.mu.Lock()
 		defer r.mu.Unlock()
+		spacing := maxSpacing
 		if f.err == nil {
 			r.latest = f
+			spacing = min(spacingPerRead*time.Since(f.started)+time.Millisecond, maxSpacing)
 		}
+		r.pace.SetLimit(rate.Every(spacing))
 		r.current = nil
 		close(f.done)
 	}()

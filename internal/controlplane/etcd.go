@@ -36,7 +36,8 @@ func startEtcd(ctx context.Context, o Options) (*etcd, error) {
 
 	config := embed.NewConfig()
 	config.Dir = filepath.Join(o.Dir, "etcd")
-	config.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zap.New(zapcore.NewCore(encoder, log, zap.WarnLevel)))
+	fatal := make(fatalHook)
+	config.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zap.New(zapcore.NewCore(encoder, log, zap.WarnLevel), zap.WithPanicHook(fatal), zap.WithFatalHook(fatal)))
 	config.UnsafeNoFsync = !o.Durable
 	config.ClientTLSInfo = tlsInfo
 	config.EnableGRPCGateway = false
@@ -46,7 +47,7 @@ func startEtcd(ctx context.Context, o Options) (*etcd, error) {
 	// A lone member waits out an election before it serves.
 	config.TickMs, config.ElectionMs = 20, 200
 
-	server, err := embed.StartEtcd(config)
+	server, err := fatal.start(config)
 	if err != nil {
 		_ = log.Close()
 		return nil, fmt.Errorf("start etcd: %w (log: %s)", err, log.Name())

@@ -190,7 +190,9 @@ func (c *Cluster) startControlPlane(ctx context.Context) (err error) {
 		Audit:        true,
 		Durable:      true,
 	})
-	if err != nil {
+	if errors.Is(err, controlplane.ErrDamaged) {
+		return c.folder.unusable(err)
+	} else if err != nil {
 		return err
 	}
 	c.onStop(c.controlPlane.Stop)

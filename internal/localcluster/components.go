@@ -115,7 +115,7 @@ func (c *Cluster) startComponent(ctx context.Context, m component) error {
 // admit gives a component its rights and frees its lease. Whoever held that
 // died with the last run, as the folder's lock proves.
 func (c *Cluster) admit(ctx context.Context, m component) error {
-	if err := manifest.Apply(ctx, c.controlPlane.AdminConfig(), m.rbac); err != nil {
+	if err := manifest.ApplyRBAC(ctx, c.controlPlane.AdminConfig(), m.rbac); err != nil {
 		return err
 	}
 	err := c.Client.CoordinationV1().Leases(metav1.NamespaceSystem).Delete(ctx, m.name, metav1.DeleteOptions{})

@@ -33,6 +33,8 @@ type Worker struct {
 	Pending int `json:"pending"`
 	// AwaitingCache counts the keys whose last write has not reached the cache.
 	AwaitingCache int `json:"awaitingCache,omitempty"`
+	// CacheStalled is true if one of them has waited far too long.
+	CacheStalled bool `json:"cacheStalled,omitempty"`
 	// InFlight says what each running sync is doing.
 	InFlight map[string]string `json:"inFlight,omitempty"`
 	// Hung lists the keys whose sync has long outlived its deadline.

@@ -7,11 +7,12 @@ import (
 	"encoding/pem"
 	"fmt"
 	"io"
-	"net"
+	"math/rand/v2"
 	"net/http"
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 
 	"github.com/spf13/cobra"
@@ -24,6 +25,7 @@ import (
 	"k8s.io/klog/v2/textlogger"
 
 	"github.com/tropopause/tropopause/internal/loopstatus"
+	"github.com/tropopause/tropopause/internal/process"
 	"github.com/tropopause/tropopause/pkg/manager"
 )
 
@@ -80,12 +82,14 @@ func (e *Env) launch(command Command, args []string, proxy *proxy) *Process {
 	e.applyRBAC(command, args)
 
 	cmd := command()
-	port := e.freePort()
-	p.URL = "https://127.0.0.1:" + port
+	// On an address of its own, no other test can take the port before the manager does.
+	host, port := fmt.Sprintf("127.0.%d.%d", 1+rand.N(254), 1+rand.N(254)), strconv.Itoa(Must(process.FreePort(0))(e.t))
+	p.URL = "https://" + host + ":" + port
 	p.client = Must(rest.HTTPClientFor(e.Config))(e.t)
-	cmd.SetArgs(slices.Concat(Must(e.ControlPlane.ServingArgs(cmd.Name()))(e.t), []string{
+	cmd.SetArgs(slices.Concat(Must(e.ControlPlane.ServingArgs(host, host))(e.t), []string{
+		"--bind-address=" + host,
 		"--secure-port=" + port,
-		"--kubeconfig=" + p.writeKubeconfig(Prefix+cmd.Name()),
+		"--kubeconfig=" + p.writeKubeconfig(lastValue(args, "--service-account-namespace=", metav1.NamespaceSystem), lastValue(args, "--service-account-prefix=", "")+cmd.Name()),
 		"--client-ca-file=" + e.ControlPlane.CAFile(),
 		"--authentication-skip-lookup",
 	}, args))
@@ -111,15 +115,18 @@ func (e *Env) launch(command Command, args []string, proxy *proxy) *Process {
 	return p
 }
 
-func (e *Env) freePort() string {
-	listener := Must(net.Listen("tcp", "127.0.0.1:0"))(e.t)
-	defer listener.Close()
-	return strconv.Itoa(listener.Addr().(*net.TCPAddr).Port)
+func lastValue(args []string, flag, value string) string {
+	for _, arg := range args {
+		if given, ok := strings.CutPrefix(arg, flag); ok {
+			value = given
+		}
+	}
+	return value
 }
 
-func (p *Process) writeKubeconfig(account string) string {
+func (p *Process) writeKubeconfig(namespace, account string) string {
 	t := p.env.t
-	granted := Must(p.env.Client.CoreV1().ServiceAccounts(metav1.NamespaceSystem).
+	granted := Must(p.env.Client.CoreV1().ServiceAccounts(namespace).
 		CreateToken(t.Context(), account, &authenticationv1.TokenRequest{}, metav1.CreateOptions{}))(t)
 	authority := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: p.server.Certificate().Raw})
 	path := filepath.Join(t.TempDir(), "kubeconfig")
@@ -181,7 +188,10 @@ func (p *Process) WaitUntilReady() {
 	})
 }
 
-// Stop stops the manager as a signal would, and fails the test unless it is clean.
+// Interrupt tells the manager to stop, as a signal would, and does not wait.
+func (p *Process) Interrupt() { p.cancel() }
+
+// Stop interrupts the manager, and fails the test unless it stops cleanly.
 func (p *Process) Stop() {
 	p.env.t.Helper()
 	p.cancel()

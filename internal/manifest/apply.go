@@ -16,8 +16,8 @@ import (
 	"k8s.io/client-go/rest"
 )
 
-// Parse splits a stream of YAML documents into objects.
-func Parse(documents []byte) ([]*unstructured.Unstructured, error) {
+// parse splits a stream of YAML documents into objects.
+func parse(documents []byte) ([]*unstructured.Unstructured, error) {
 	const lookahead = 4096
 	decoder := yaml.NewYAMLOrJSONDecoder(bytes.NewReader(documents), lookahead)
 	var objects []*unstructured.Unstructured
@@ -36,7 +36,7 @@ func Parse(documents []byte) ([]*unstructured.Unstructured, error) {
 
 // Apply creates or updates each object, in order. The kinds must be built in.
 func Apply(ctx context.Context, config *rest.Config, documents []byte) error {
-	objects, err := Parse(documents)
+	objects, err := parse(documents)
 	if err != nil {
 		return err
 	}

@@ -34,7 +34,8 @@ type Inventory interface {
 	ListOwned(ctx context.Context, clusterName string) ([]Owned, error)
 
 	// RetainVolume marks a disk as one to keep, so that it never counts as an
-	// orphan. A provider without Volumes never gets this call.
+	// orphan. It returns nil only if the mark is stored or ListOwned will never list
+	// the disk. A provider without Volumes never gets this call.
 	RetainVolume(ctx context.Context, clusterName, volumeID string) error
 }
 

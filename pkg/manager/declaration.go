@@ -103,7 +103,8 @@ type Manager struct {
 	// It may be nil.
 	Trim func(object any)
 	// Lead runs once the process leads, before any Setup. Its context ends when
-	// the loops stop. It may be nil.
+	// the loops stop. The process is not ready meanwhile, and not live if a Step in
+	// it hangs. It may be nil.
 	Lead func(context.Context, Process) error
 }
 

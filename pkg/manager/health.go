@@ -12,7 +12,10 @@ import (
 	"github.com/tropopause/tropopause/internal/loopstatus"
 )
 
-const leaderElectionCheck = "leaderElection"
+const (
+	leaderElectionCheck = "leaderElection"
+	startupCheck        = "startup"
+)
 
 // check is one line of a health page.
 type check struct {
@@ -24,6 +27,11 @@ func (r *runner) liveness() []check {
 	var checks []check
 	if r.options.generic.LeaderElection.LeaderElect {
 		checks = append(checks, check{leaderElectionCheck, r.watchdog.Check(nil)})
+	}
+	if t := r.takingOver.Load(); t != nil {
+		if doing, hung := t.describe(); hung {
+			checks = append(checks, check{startupCheck, errors.New("the new leader has been " + doing)})
+		}
 	}
 	return append(checks, r.checkLoops((*slot).live)...)
 }
@@ -38,6 +46,9 @@ func (r *runner) readiness(stopping <-chan struct{}) []check {
 	}
 	if r.options.generic.LeaderElection.LeaderElect {
 		checks = append(checks, check{leaderElectionCheck, r.clients.process.Check(leaderElectionCheck)})
+	}
+	if r.takingOver.Load() != nil {
+		checks = append(checks, check{startupCheck, errors.New("the new leader has yet to start its loops")})
 	}
 	return append(checks, r.checkLoops((*slot).ready)...)
 }

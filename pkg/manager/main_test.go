@@ -55,7 +55,11 @@ func onConfigMaps(name string, spec manager.WorkerSpec[string], sync syncFunc) f
 
 // labeller gives every ConfigMap a label of its own name.
 func labeller(name string) func() manager.Controller {
-	return onConfigMaps(name, manager.WorkerSpec[string]{}, func(ctx context.Context, loop *manager.Loop, configMap *v1.ConfigMap) error {
+	return onConfigMaps(name, manager.WorkerSpec[string]{}, label(name))
+}
+
+func label(name string) syncFunc {
+	return func(ctx context.Context, loop *manager.Loop, configMap *v1.ConfigMap) error {
 		if configMap.Labels[name] != "" {
 			return nil
 		}
@@ -66,7 +70,7 @@ func labeller(name string) func() manager.Controller {
 			loop.Wrote(ctx, written)
 		}
 		return err
-	})
+	}
 }
 
 func createConfigMap(t *testing.T, env *looptest.Env, name string) *v1.ConfigMap {

@@ -84,6 +84,7 @@ func newOptions(m *Manager) *options {
 	o.serving.ServerCert = serveroptions.GeneratableKeyCert{PairName: m.Name}
 	o.authentication.RemoteKubeConfigFileOptional = true
 	o.authorization.RemoteKubeConfigFileOptional = true
+	o.authorization.WithAlwaysAllowPaths("/healthz/*", "/livez/*", "/readyz/*")
 	o.addFlags()
 	return o
 }

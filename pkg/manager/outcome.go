@@ -1,6 +1,7 @@
 package manager
 
 import (
+	"errors"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -74,6 +75,7 @@ func (o *outcome) add(err error) {
 			o.warnings = append(o.warnings, e)
 		}
 	case interface{ Unwrap() []error }:
+		o.failed = o.failed || errors.Join(e.Unwrap()...) == nil
 		for _, part := range e.Unwrap() {
 			o.add(part)
 		}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -33,6 +34,8 @@ type runner struct {
 	client    kubernetes.Interface
 	informers informers.SharedInformerFactory
 	watchdog  *leaderelection.HealthzAdaptor
+	// takingOver is set while Manager.Lead runs.
+	takingOver atomic.Pointer[turn]
 	// setup serialises Setup calls, which the two leases could otherwise overlap.
 	setup sync.Mutex
 }
@@ -135,25 +138,50 @@ func (r *runner) announce(logger klog.Logger) {
 
 // lead runs the loops, the migrated ones only while it has their lease too.
 func (r *runner) lead(ctx context.Context, election *election) error {
-	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error {
-		if lead := r.options.manager.Lead; lead != nil {
-			if err := lead(ctx, Process{Client: r.client, Informers: r.informers, Config: r.clients.config}); ctx.Err() != nil {
-				return nil
-			} else if err != nil {
-				return err
-			}
-		}
-		if r.migrationLease != "" {
-			group.Go(func() error {
-				return election.hold(ctx, r.migrationLease, nil, func(leased context.Context) error {
-					return r.runLoops(leased, ctx, true)
-				})
-			})
-		}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	if err := r.takeOver(ctx); err != nil || ctx.Err() != nil {
+		return err
+	}
+	if r.migrationLease == "" {
 		return r.runLoops(ctx, ctx, false)
-	})
-	return group.Wait()
+	}
+	migrated := make(chan error, 1)
+	go func() {
+		err := election.hold(ctx, r.migrationLease, nil, func(leased context.Context) error { return r.runLoops(leased, ctx, true) })
+		cancel(err)
+		migrated <- err
+	}()
+	err := r.runLoops(ctx, ctx, false)
+	cancel(err)
+	if errors.Is(err, errLeaseLost) {
+		// The cause says which lease it was.
+		return err
+	}
+	return errors.Join(err, <-migrated)
+}
+
+// takeOver runs Manager.Lead. A stop does not wait for it, since no loop runs yet.
+func (r *runner) takeOver(ctx context.Context) error {
+	lead := r.options.manager.Lead
+	if lead == nil {
+		return nil
+	}
+	t := newTurn()
+	r.takingOver.Store(t)
+	defer r.takingOver.Store(nil)
+	done := make(chan error, 1)
+	go func() {
+		done <- lead(context.WithValue(ctx, turnKey{}, t), Process{Client: r.client, Informers: r.informers, Config: r.clients.config})
+	}()
+	select {
+	case err := <-done:
+		if ctx.Err() == nil {
+			return err
+		}
+	case <-ctx.Done():
+	}
+	return nil
 }
 
 // runLoops runs the migrated loops or the others until ctx ends. Informers are

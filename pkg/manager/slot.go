@@ -131,11 +131,14 @@ func (s *slot) status() loopstatus.Loop {
 	return status
 }
 
-// live fails only for a sync that ignores its deadline, which nothing but a
-// restart can end. The key is left out because the check is served to anyone.
+// live fails only for a sync that ignores its deadline and for a stalled cache, which
+// a restart mends. The key is left out because the check is served to anyone.
 func (s *slot) live() error {
 	var hung []string
 	for _, w := range s.status().Workers {
+		if w.CacheStalled {
+			hung = append(hung, fmt.Sprintf("queue %s makes no progress: its cache has stopped following the API server", w.Name))
+		}
 		for _, key := range w.Hung {
 			hung = append(hung, fmt.Sprintf("a worker of queue %s has been %s", w.Name, w.InFlight[key]))
 		}

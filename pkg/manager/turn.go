@@ -28,6 +28,8 @@ type step struct {
 
 type turnKey struct{}
 
+func newTurn() *turn { return &turn{steps: map[*step]struct{}{}} }
+
 // Step runs part of a sync, such as a call to a cloud, under its own deadline.
 // The name shows in /debug/loops meanwhile, and in /livez if the step goes on
 // long after its context has ended.

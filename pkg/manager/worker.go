@@ -20,6 +20,8 @@ import (
 const (
 	// quickRetry is the first delay after a conflict, and the delay while a cache lags.
 	quickRetry = 10 * time.Millisecond
+	// maxCacheLag is how long a cache may lack a write before its watch counts as stalled.
+	maxCacheLag = 2 * time.Minute
 	// maxQuietConflicts is how many conflicts in a row pass as ordinary races.
 	maxQuietConflicts = 8
 )
@@ -52,10 +54,15 @@ type Worker[K comparable] struct {
 	finished  int
 	inFlight  map[K]*turn
 	unsettled map[K]setback
-	uncached  map[K]writes
+	uncached  map[K]pastWrites
 
 	lastLogged   string
 	lastLoggedAt time.Time
+}
+
+type pastWrites struct {
+	writes
+	at time.Time
 }
 
 // setback is the history of a key whose last sync did not finish the job.
@@ -76,7 +83,7 @@ func NewWorker[K comparable](loop *Loop, spec WorkerSpec[K]) *Worker[K] {
 		lanes:     newLanes[K](spec.Concurrency),
 		inFlight:  map[K]*turn{},
 		unsettled: map[K]setback{},
-		uncached:  map[K]writes{},
+		uncached:  map[K]pastWrites{},
 	}
 	w.queue = workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[K]{
 		Name:  spec.Name,
@@ -142,9 +149,9 @@ func (w *Worker[K]) next(ctx context.Context) bool {
 }
 
 func (w *Worker[K]) process(ctx context.Context, key K) {
-	t := &turn{steps: map[*step]struct{}{}}
-	if !w.begin(key, t) {
-		w.AddAfter(key, quickRetry)
+	t := newTurn()
+	if lag, behind := w.begin(key, t); behind {
+		w.AddAfter(key, min(quickRetry+lag/10, time.Second))
 		return
 	}
 	err := Step(context.WithValue(ctx, turnKey{}, t), "sync", w.spec.Timeout, func(ctx context.Context) (err error) {
@@ -164,15 +171,15 @@ func (w *Worker[K]) process(ctx context.Context, key K) {
 }
 
 // begin refuses while a cache lacks what the key's last sync wrote.
-func (w *Worker[K]) begin(key K, t *turn) bool {
+func (w *Worker[K]) begin(key K, t *turn) (lag time.Duration, behind bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if !w.uncached[key].cached() {
-		return false
+	if written := w.uncached[key]; !written.cached() {
+		return time.Since(written.at), true
 	}
 	delete(w.uncached, key)
 	w.inFlight[key] = t
-	return true
+	return 0, false
 }
 
 func (w *Worker[K]) end(key K, t *turn) {
@@ -180,7 +187,7 @@ func (w *Worker[K]) end(key K, t *turn) {
 	defer w.mu.Unlock()
 	delete(w.inFlight, key)
 	if !t.written.cached() {
-		w.uncached[key] = t.written
+		w.uncached[key] = pastWrites{t.written, time.Now()}
 	}
 }
 
@@ -288,6 +295,7 @@ func (w *Worker[K]) status() loopstatus.Worker {
 	for _, written := range w.uncached {
 		if !written.cached() {
 			status.AwaitingCache++
+			status.CacheStalled = status.CacheStalled || time.Since(written.at) > min(w.spec.Timeout, maxCacheLag)
 		}
 	}
 	return status

@@ -74,6 +74,15 @@ func TestClusterThroughPowerChangesKillsAndDamage(t *testing.T) {
 	must(0, m.checkNoChildren())(t)
 	m.checkAudit()
 
+	t.Log("Damaged etcd data is an error, and no panic")
+	database := filepath.Join(m.dir, "control-plane", "etcd", "member", "snap", "db")
+	whole := must(os.ReadFile(database))(t)
+	for _, length := range []int64{20000, 100} {
+		must(0, os.Truncate(database, length))(t)
+		m.start("up").failsWith(`etcd's data is damaged.*local-cluster delete`)
+	}
+	m.write(database, string(whole))
+
 	t.Log("A damaged or missing cloud is never taken for an empty one")
 	cloud := filepath.Join(m.dir, "cloud")
 	must(0, os.Truncate(filepath.Join(cloud, "state.db"), 100))(t)

@@ -40,7 +40,8 @@ func decideBalancer(clusterID, clusterUID string, service *v1.Service, nodes []*
 		return nil, nil, invalid("%s", strings.Join(refusals, "; "))
 	}
 
-	tags[serviceTag], tags[clusterUIDTag] = service.Namespace+"/"+service.Name, clusterUID
+	tags[serviceTag] = service.Namespace + "/" + service.Name
+	markCluster(tags, clusterUID)
 	wanted := &cloudapi.Balancer{BalancerSpec: cloudapi.BalancerSpec{
 		Name: name,
 		Tags: tags,

@@ -12,6 +12,13 @@ import (
 
 func (p *provider) SetClusterUID(uid types.UID) { p.clusterUID = string(uid) }
 
+// markCluster does nothing without a UID. The resource can then never count as an orphan.
+func markCluster(tags cloudapi.Tags, clusterUID string) {
+	if clusterUID != "" {
+		tags[clusterUIDTag] = clusterUID
+	}
+}
+
 func (p *provider) ListOwned(ctx context.Context, _ string) ([]tropopause.Owned, error) {
 	balancers, err := p.cloud.ListBalancers(ctx)
 	if err != nil {

@@ -50,7 +50,8 @@ func (p *provider) CreateVolume(ctx context.Context, _ string, request tropopaus
 		return nil, err
 	}
 	tags := p.diskOwner()
-	tags[claimTag], tags[claimUIDTag], tags[clusterUIDTag] = request.Claim.String(), string(request.ClaimUID), p.clusterUID
+	tags[claimTag], tags[claimUIDTag] = request.Claim.String(), string(request.ClaimUID)
+	markCluster(tags, p.clusterUID)
 	created, err := p.cloud.CreateDisk(ctx, cloudapi.DiskSpec{Name: request.Name, Zone: zone, Bytes: request.Bytes, Tags: tags})
 	if err != nil {
 		return nil, translate("creating disk "+request.Name, err)

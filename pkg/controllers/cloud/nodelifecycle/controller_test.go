@@ -15,6 +15,7 @@ import (
 	clt "github.com/tropopause/tropopause/internal/cloudlooptest"
 	"github.com/tropopause/tropopause/internal/localcloud/cloudapi"
 	"github.com/tropopause/tropopause/internal/looptest"
+	"github.com/tropopause/tropopause/pkg/cloudprovider"
 	"github.com/tropopause/tropopause/pkg/controllers/cloud/nodelifecycle"
 )
 
@@ -127,7 +128,7 @@ func TestACloudThatSeesNothingDeletesNothing(t *testing.T) {
 	}{
 		"rejected credentials": {cloudapi.Fault{Kind: cloudapi.Fail, Code: cloudapi.Unauthorized}, "InstanceCheckFailed"},
 		"an outage":            {cloudapi.Fault{Kind: cloudapi.Fail}, "InstanceCheckFailed"},
-		"not found":            {cloudapi.Fault{Kind: cloudapi.Fail, Code: cloudapi.NotFound, Operations: []cloudapi.Operation{cloudapi.OpGetInstance}}, ""},
+		"not found":            {cloudapi.Fault{Kind: cloudapi.Fail, Code: cloudapi.NotFound}, ""},
 		"empty answers":        {cloudapi.Fault{Kind: cloudapi.Empty}, "NodeDeletionHeld"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -259,18 +260,43 @@ func (c credulous) InstanceExists(ctx context.Context, node *v1.Node) (bool, err
 }
 
 func TestANodeOfAnUnfamiliarCloudIsHeld(t *testing.T) {
-	s := clt.New(t)
-	s.Wrap = func(p clt.Provider) upstream.Interface {
-		standard := clt.AsStandard(p)
-		standard.Machines = credulous{p}
-		return standard
+	for _, lists := range []bool{false, true} {
+		t.Run(fmt.Sprint("listing is ", lists), func(t *testing.T) {
+			s := clt.New(t)
+			s.Wrap = func(p clt.Provider) upstream.Interface {
+				standard := clt.AsStandard(p)
+				standard.Machines = credulous{p}
+				if !lists {
+					return standard
+				}
+				return struct {
+					*clt.Standard
+					cloudprovider.InstanceLister
+				}{standard, p}
+			}
+			s.AddNode("ours")
+			s.Register("theirs", notReady, clt.WithProviderID("basement://rack-1"))
+			p := s.Run(loop, quick, anyAge)
+			s.WaitForEvent("theirs", "NodeDeletionHeld")
+			p.WaitForSyncs(3)
+			s.Check(remain(s, "ours", "theirs")())
+		})
 	}
-	s.AddNode("ours")
-	s.Register("theirs", notReady, clt.WithProviderID("basement://rack-1"))
-	p := s.Run(loop, quick, anyAge)
-	s.WaitForEvent("theirs", "NodeDeletionHeld")
-	p.WaitForSyncs(3)
-	s.Check(remain(s, "ours", "theirs")())
+}
+
+// namesake answers about a terminated instance that once had the Node's name.
+type namesake struct{ clt.Provider }
+
+func (namesake) InstanceState(context.Context, *v1.Node) (cloudprovider.InstanceState, error) {
+	return cloudprovider.InstanceTerminated, nil
+}
+
+func TestTerminatedIsNoProofForANodeThatIsKnownOnlyByName(t *testing.T) {
+	s := clt.New(t)
+	s.Wrap = func(p clt.Provider) upstream.Interface { return namesake{p} }
+	s.Register("young", clt.Uninitialized, notReady)
+	s.Run(loop, quick).WaitForSyncs(3)
+	s.Check(remain(s, "young")())
 }
 
 func TestFailoverTaintsOnlyAnInstanceThatIsOffAndOnlyWhileItIs(t *testing.T) {

@@ -100,9 +100,10 @@ func (c *controller) needsOwnLookup(node *v1.Node, p pass, listed finding) bool 
 func (c *controller) weigh(ctx context.Context, node *v1.Node, p pass, state cloudprovider.InstanceState) (finding, error) {
 	found := finding{state: state, evidence: evidence{
 		deletionOff: !c.deleteNodes,
-		terminated:  state == cloudprovider.InstanceTerminated,
-		released:    strings.EqualFold(node.Annotations[releaseAnnotation], "true"),
-		tooYoung:    time.Since(node.CreationTimestamp.Time) < c.minAge,
+		// An instance that was found by name may be an earlier one of that name.
+		terminated: state == cloudprovider.InstanceTerminated && node.Spec.ProviderID != "",
+		released:   strings.EqualFold(node.Annotations[releaseAnnotation], "true"),
+		tooYoung:   time.Since(node.CreationTimestamp.Time) < c.minAge,
 	}}
 	if e := found.evidence; alive(state) || e.deletionOff || e.terminated || e.released || e.tooYoung {
 		return found, nil

@@ -29,8 +29,8 @@ type witnesses struct {
 	// still deny every ID of another kind.
 	byScheme map[string]*coalesce.Reader[trust]
 	// judged is the last list seen, which serves every Node of a pass.
-	judged    *cloud.Fleet
-	judgement trust
+	judged     *cloud.Fleet
+	judgements map[string]trust
 }
 
 func newWitnesses(c *cloud.Cloud, instances *cloud.Instances, nodes func() []*v1.Node) *witnesses {
@@ -39,10 +39,10 @@ func newWitnesses(c *cloud.Cloud, instances *cloud.Instances, nodes func() []*v1
 
 // trustFor says how far the cloud's denial of this Node can be believed.
 func (w *witnesses) trustFor(ctx context.Context, node *v1.Node, fleet *cloud.Fleet, since time.Time) (trust, error) {
-	if fleet != nil {
-		return w.trustIn(fleet), nil
-	}
 	scheme := cloud.Scheme(node.Spec.ProviderID)
+	if fleet != nil {
+		return w.trustIn(fleet, scheme), nil
+	}
 	w.mu.Lock()
 	reader := w.byScheme[scheme]
 	if reader == nil {
@@ -54,25 +54,27 @@ func (w *witnesses) trustFor(ctx context.Context, node *v1.Node, fleet *cloud.Fl
 }
 
 // trustIn needs a Ready Node in the list, or any Node if none is Ready.
-func (w *witnesses) trustIn(fleet *cloud.Fleet) trust {
+func (w *witnesses) trustIn(fleet *cloud.Fleet, scheme string) trust {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if fleet == w.judged {
-		return w.judgement
+	if fleet != w.judged {
+		w.judged, w.judgements = fleet, map[string]trust{}
 	}
-	candidates := w.nodes()
-	if healthy := readyAmong(candidates, ""); len(healthy) > 0 {
-		candidates = healthy
+	if _, known := w.judgements[scheme]; !known {
+		candidates := w.nodesOf(scheme)
+		if healthy := readyAmong(candidates); len(healthy) > 0 {
+			candidates = healthy
+		}
+		w.judgements[scheme] = refuted
+		if slices.ContainsFunc(candidates, func(node *v1.Node) bool { return fleet.Find(node) != nil }) {
+			w.judgements[scheme] = confirmed
+		}
 	}
-	w.judged, w.judgement = fleet, refuted
-	if slices.ContainsFunc(candidates, func(node *v1.Node) bool { return fleet.Find(node) != nil }) {
-		w.judgement = confirmed
-	}
-	return w.judgement
+	return w.judgements[scheme]
 }
 
 func (w *witnesses) ask(ctx context.Context, scheme string) (trust, error) {
-	candidates := readyAmong(w.nodes(), scheme)
+	candidates := readyAmong(w.nodesOf(scheme))
 	if len(candidates) == 0 && strings.Contains(strings.ToLower(w.cloud.Name()), scheme) {
 		return untested, nil
 	}
@@ -89,13 +91,11 @@ func (w *witnesses) ask(ctx context.Context, scheme string) (trust, error) {
 	return refuted, nil
 }
 
-// readyAmong picks initialised, Ready Nodes. An empty scheme matches all.
-func readyAmong(nodes []*v1.Node, scheme string) []*v1.Node {
-	var picked []*v1.Node
-	for _, node := range nodes {
-		if ready(node) && !cloud.Uninitialized(node) && (scheme == "" || cloud.Scheme(node.Spec.ProviderID) == scheme) {
-			picked = append(picked, node)
-		}
-	}
-	return picked
+// nodesOf takes an empty scheme to match all.
+func (w *witnesses) nodesOf(scheme string) []*v1.Node {
+	return slices.DeleteFunc(w.nodes(), func(node *v1.Node) bool { return scheme != "" && cloud.Scheme(node.Spec.ProviderID) != scheme })
+}
+
+func readyAmong(nodes []*v1.Node) []*v1.Node {
+	return slices.DeleteFunc(slices.Clone(nodes), func(node *v1.Node) bool { return !ready(node) || cloud.Uninitialized(node) })
 }

@@ -85,7 +85,7 @@ type orphan struct {
 
 func setUp(loop *manager.Loop, cl *cloud.Cloud, o options) error {
 	if !cl.HasInventory() {
-		return manager.Skip("the provider cannot list what it made, or the cluster's UID could not be read")
+		return manager.Skip("the provider cannot list what it made, or reading the kube-system namespace was forbidden: then apply the RBAC and restart")
 	}
 	registerMetrics()
 	core := loop.Informers.Core().V1()

@@ -7,11 +7,11 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/klog/v2"
 
+	"github.com/tropopause/tropopause/internal/cloud"
 	"github.com/tropopause/tropopause/pkg/cloudprovider"
 )
 
@@ -124,10 +124,7 @@ func handleOf(volume *v1.PersistentVolume) string {
 	return volume.Spec.CSI.VolumeHandle
 }
 
-// reference puts events in kube-system, since the owner's namespace may be gone too.
-func (k key) reference() *v1.ObjectReference {
-	return &v1.ObjectReference{APIVersion: "tropopause.dev/v1", Kind: string(k.Kind), Namespace: metav1.NamespaceSystem, Name: k.ID}
-}
+func (k key) reference() *v1.ObjectReference { return cloud.Reference(string(k.Kind), k.ID) }
 
 func (c *controller) describe(o orphan) string {
 	next := "Delete it in the cloud, or run with --delete-orphans."

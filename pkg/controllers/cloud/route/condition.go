@@ -12,6 +12,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/tropopause/tropopause/internal/cloud"
 )
 
 const (
@@ -38,6 +40,7 @@ func (c *controller) syncCondition(ctx context.Context, name string) error {
 	// A network plugin may have its own words for an available network.
 	current := networkCondition(node)
 	if current.Status == wanted.Status && (wanted.Status == v1.ConditionFalse || current.Message == wanted.Message) {
+		c.disturbed.Delete(node.UID)
 		return nil
 	}
 	wanted.LastHeartbeatTime, wanted.LastTransitionTime = metav1.Now(), metav1.Now()
@@ -58,6 +61,9 @@ func (c *controller) syncCondition(ctx context.Context, name string) error {
 		return fmt.Errorf("setting the %s condition: %w", v1.NodeNetworkUnavailable, err)
 	}
 	c.loop.Wrote(ctx, written)
+	if _, was := c.disturbed.LoadAndDelete(node.UID); was {
+		cloud.Repaired(ctx, c.loop, node, "node_condition", "Restored the "+string(v1.NodeNetworkUnavailable)+" condition")
+	}
 	return nil
 }
 

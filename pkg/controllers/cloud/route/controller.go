@@ -12,6 +12,8 @@ import (
 	"errors"
 	"net/netip"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -71,9 +73,12 @@ type controller struct {
 	nodes        corelisters.NodeLister
 	byPodRange   cacheindex.Index[*v1.Node]
 	table        *coalesce.Reader[*table]
+	latest       atomic.Pointer[table]
 	ledger       *ledger
 	ranges       *manager.Worker[netip.Prefix]
 	conditions   *manager.Worker[string]
+	// disturbed holds the UIDs of routed Nodes whose condition someone else changed.
+	disturbed sync.Map
 }
 
 func setUp(loop *manager.Loop, cl *cloud.Cloud, o options) error {
@@ -115,9 +120,15 @@ func setUp(loop *manager.Loop, cl *cloud.Cloud, o options) error {
 func (c *controller) nodeChanged(before, after *v1.Node) {
 	if before != nil && after != nil && c.routedAlike(before, after) {
 		if was, is := networkCondition(before), networkCondition(after); was.Status != is.Status {
+			if was.Reason == reasonRouted && is.Reason != reasonUnrouted && len(c.routedRanges(after)) > 0 {
+				c.disturbed.Store(after.UID, true)
+			}
 			c.conditions.Add(after.Name)
 		}
 		return
+	}
+	if after == nil {
+		c.disturbed.Delete(before.UID)
 	}
 	for _, node := range []*v1.Node{before, after} {
 		for _, podRange := range c.routedRanges(node) {

@@ -174,11 +174,18 @@ func TestARouteToANodeThatTheCacheLacksIsKept(t *testing.T) {
 	s := clt.New(t)
 	p := s.Run(loop, quickPasses)
 	release := p.HoldWatch("nodes")
-	addRoute(t, s, "10.244.1.0/24", s.AddNode("new", clt.WithPodCIDRs("10.244.1.0/24")))
-	s.Eventually("the loop has asked the API server", func() error {
-		return clt.Same(strings.Contains(fmt.Sprint(p.Requests()), "list nodes new"), true)
+	asked := make(chan struct{}, 1)
+	p.Intercept(func(r looptest.Request) int {
+		// The cache catches up between the plan and the answer.
+		if r.Verb == "list" && r.Name == "new" {
+			p.Intercept(nil)
+			release()
+			asked <- struct{}{}
+		}
+		return 0
 	})
-	release()
+	addRoute(t, s, "10.244.1.0/24", s.AddNode("new", clt.WithPodCIDRs("10.244.1.0/24")))
+	s.Eventually("the loop has asked the API server", func() error { return clt.Same(len(asked), 1) })
 	s.Eventually("the network is available", network(s, "new", routed))
 	s.Check(clt.Same(s.Cloud.Calls(t).Writes(), 0))
 }
@@ -195,6 +202,16 @@ func TestAFailedListChangesNothing(t *testing.T) {
 	p = s.Run(loop, quickPasses)
 	s.AssertEvent("new", "FailedToCreateRoute", "listing routes")
 	s.Check(errors.Join(clt.Same(p.Writes(), nil), clt.Same(s.Cloud.Calls(t).Writes(), writes)))
+}
+
+func TestAStaleRouteThatCannotBeDeletedIsReportedAndDelaysNoOther(t *testing.T) {
+	s := clt.New(t)
+	addRoute(t, s, "10.244.9.0/24", s.Cloud.AddInstance(t, "gone", clt.Zone))
+	s.Cloud.Inject(t, cloudapi.Fault{Kind: cloudapi.Fail, Operations: []cloudapi.Operation{cloudapi.OpDeleteRoute}})
+	s.AddNode("a", clt.WithPodCIDRs("10.244.1.0/24"))
+	s.Run(loop, noPasses)
+	s.WaitForEvent("10.244.9.0/24", "FailedToDeleteRoute")
+	s.Eventually("the Node is routed", network(s, "a", routed))
 }
 
 func TestALostReplyDoublesNothing(t *testing.T) {
@@ -216,6 +233,7 @@ func TestDriftInTheTableAndTheConditionIsRepaired(t *testing.T) {
 	s.Check(routes(t, s, table{"10.244.1.0/24": "a"})())
 	s.EditNodeStatus("a", clt.Ready(v1.ConditionTrue))
 	s.Eventually("the condition is back", network(s, "a", routed))
+	s.AssertEvent("a", "Repaired", "NetworkUnavailable")
 }
 
 func TestAFullTableIsReportedAndRoomIsUsedAtOnce(t *testing.T) {

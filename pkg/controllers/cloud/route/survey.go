@@ -3,7 +3,9 @@ package route
 import (
 	"context"
 	"fmt"
+	"maps"
 	"net/netip"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/labels"
@@ -40,36 +42,46 @@ func (c *controller) survey(ctx context.Context) (*table, error) {
 			t.routes[destination] = append(t.routes[destination], route)
 		}
 	}
-	for destination := range t.routes {
-		c.review(t, destination)
-	}
+	ranges := slices.Collect(maps.Keys(t.routes))
 	nodes, _ := c.nodes.List(labels.Everything()) // A lister's List cannot fail.
 	for _, node := range nodes {
 		for _, podRange := range c.routedRanges(node) {
 			if t.routes[podRange] == nil {
-				c.review(t, podRange)
+				ranges = append(ranges, podRange)
 			}
 		}
 	}
+	ranges = slices.DeleteFunc(ranges, func(r netip.Prefix) bool { return !c.needsSync(t, r) })
+	t.differs = len(ranges) > 0
+	// The syncs that are queued here must find this list, and not the one before.
+	c.latest.Store(t)
 	c.ledger.prune(t.began)
+	for _, r := range ranges {
+		c.ranges.AddBackground(r)
+	}
 	return t, nil
 }
 
-func (c *controller) review(t *table, r netip.Prefix) {
+// tableSince returns a list that was begun no earlier than since.
+func (c *controller) tableSince(ctx context.Context, since time.Time) (*table, error) {
+	if t := c.latest.Load(); t != nil && !t.began.Before(since) {
+		return t, nil
+	}
+	return c.table.Since(ctx, since)
+}
+
+// needsSync also notes a delete that creates should wait for.
+func (c *controller) needsSync(t *table, r netip.Prefix) bool {
 	known := c.ledger.get(r)
 	if known.writtenAt.After(t.began) {
-		return
+		return false
 	}
 	p := decide(c.observe(t, r))
-	if p.empty() {
-		return
-	}
-	t.differs = true
 	// A range that has been tried is left to its backoff.
 	if len(p.remove) > 0 && known.writtenAt.IsZero() && known.result.failure == "" {
 		c.ledger.setDeleting(r, true)
 	}
-	c.ranges.AddBackground(r)
+	return !p.empty()
 }
 
 func (c *controller) observe(t *table, r netip.Prefix) observed {

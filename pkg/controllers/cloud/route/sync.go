@@ -18,7 +18,10 @@ import (
 	"github.com/tropopause/tropopause/pkg/manager"
 )
 
-const reasonCreateFailed = "FailedToCreateRoute"
+const (
+	reasonCreateFailed = "FailedToCreateRoute"
+	reasonDeleteFailed = "FailedToDeleteRoute"
+)
 
 func (c *controller) syncRange(ctx context.Context, r netip.Prefix) error {
 	defer c.ledger.setDeleting(r, false)
@@ -36,7 +39,7 @@ func (c *controller) syncRange(ctx context.Context, r netip.Prefix) error {
 			return manager.Wait(50*time.Millisecond, "other routes are being deleted first")
 		}
 	}
-	verdict, err := c.apply(ctx, r, p)
+	verdict, err := c.apply(ctx, r, p, o.claimants)
 	if known.unhandled {
 		countSync("node_change", !p.empty(), err)
 	}
@@ -53,6 +56,8 @@ func (c *controller) syncRange(ctx context.Context, r netip.Prefix) error {
 		} else if p.create && !known.unhandled && known.result == outcome {
 			cloud.Repaired(ctx, c.loop, p.owner, "route", fmt.Sprintf("Restored the route for %s", r))
 		}
+	} else {
+		err = manager.Warn(cloud.Reference("Route", r.String()), reasonDeleteFailed, err)
 	}
 	c.ledger.update(r, func(e *entry) { e.result = outcome })
 	for _, node := range o.claimants {
@@ -64,11 +69,11 @@ func (c *controller) syncRange(ctx context.Context, r netip.Prefix) error {
 // tableFor returns a list that is fresh enough to act on. A range that the last
 // list did not have can be routed at once: creating destroys nothing.
 func (c *controller) tableFor(ctx context.Context, r netip.Prefix, known entry) (*table, error) {
-	t, err := c.table.Since(ctx, known.writtenAt)
+	t, err := c.tableSince(ctx, known.writtenAt)
 	if err != nil || t.routes[r] == nil {
 		return t, err
 	}
-	return c.table.Since(ctx, known.changedAt)
+	return c.tableSince(ctx, known.changedAt)
 }
 
 // warnOfUnread tells a Node that waits for its first route why it does.
@@ -82,9 +87,9 @@ func (c *controller) warnOfUnread(r netip.Prefix, err error) error {
 }
 
 // apply also reports whether its error, or the lack of one, is a verdict on the range.
-func (c *controller) apply(ctx context.Context, r netip.Prefix, p plan) (verdict bool, err error) {
+func (c *controller) apply(ctx context.Context, r netip.Prefix, p plan, claimants []*v1.Node) (verdict bool, err error) {
 	for _, route := range p.remove {
-		if err := c.confirmUnwanted(ctx, r, route, p.owner); err != nil {
+		if err := c.confirmUnwanted(ctx, r, route, claimants); err != nil {
 			return false, err
 		}
 		err := c.routes.Delete(ctx, route)
@@ -117,10 +122,10 @@ func (c *controller) apply(ctx context.Context, r netip.Prefix, p plan) (verdict
 }
 
 // confirmUnwanted asks the API server about a working route's target, because a
-// Node's absence from the cache proves nothing.
-func (c *controller) confirmUnwanted(ctx context.Context, r netip.Prefix, route *upstream.Route, owner *v1.Node) error {
+// Node's absence from the cache proves nothing. The claimants are those that the plan knew.
+func (c *controller) confirmUnwanted(ctx context.Context, r netip.Prefix, route *upstream.Route, claimants []*v1.Node) error {
 	name := string(route.TargetNode)
-	if route.Blackhole || name == "" || owner != nil && owner.Name == name {
+	if route.Blackhole || name == "" || slices.ContainsFunc(claimants, func(node *v1.Node) bool { return node.Name == name }) {
 		return nil
 	}
 	// The built-in role allows list, and not get.
@@ -132,8 +137,7 @@ func (c *controller) confirmUnwanted(ctx context.Context, r netip.Prefix, route 
 	}
 	for i := range live.Items {
 		node := &live.Items[i]
-		cached := slices.ContainsFunc(c.claimants(r), func(claimant *v1.Node) bool { return claimant.UID == node.UID })
-		if !c.cloud.Owns(node) || slices.Contains(podRanges(node), r) && !cached {
+		if !c.cloud.Owns(node) || slices.Contains(podRanges(node), r) {
 			return manager.Wait(time.Second, "the cache has yet to show Node "+name)
 		}
 	}

@@ -36,6 +36,9 @@ type backendSet struct {
 // fingerprint covers the Nodes' names, provider IDs and addresses.
 type fingerprint [sha256.Size]byte
 
+// unknownBackends is recorded during a call that sets them, and stays if it fails.
+var unknownBackends fingerprint
+
 // nodeChanged reports whether balancers should be updated now. The autoscaler's
 // taint counts only along with another change, since it is often withdrawn.
 func (b *backends) nodeChanged(before, after *v1.Node) bool {

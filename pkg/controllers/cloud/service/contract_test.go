@@ -204,6 +204,39 @@ func TestAFailedUpdateFallsBackToEnsureUnlessTheBalancerIsGone(t *testing.T) {
 	s.Check(provider.counts(2, 2)())
 }
 
+func TestOneEmptyAnswerDoesNotFreezeTheBackends(t *testing.T) {
+	s := clt.New(t)
+	script(s)
+	s.AddService("web")
+	s.Run(loop, quickSweep)
+	s.Eventually("it serves", s.Serves("web"))
+	s.Cloud.Inject(t, cloudapi.Fault{Kind: cloudapi.Empty})
+	a := s.AddNode("a")
+	s.Eventually("it seems gone", condition(s, "web", "Failed", "no longer exists"))
+	s.Cloud.Heal(t)
+	s.Eventually("the Node is added", backends(s, a))
+	s.Eventually("it serves again", s.Serves("web"))
+}
+
+func TestBackendsThatChangeBackDuringAnUpdateAreRestored(t *testing.T) {
+	s := clt.New(t)
+	provider := script(s)
+	a := s.AddNode("a")
+	s.AddService("web")
+	p := s.Run(loop)
+	s.Eventually("it serves", s.Serves("web"))
+	p.Settle()
+	s.Cloud.Inject(t, cloudapi.Fault{Kind: cloudapi.Hang})
+	s.EditNode("a", clt.WithLabel(v1.LabelNodeExcludeBalancers, "true"))
+	s.Eventually("the update is in flight", provider.counts(1, 1))
+	walks := s.Metric(p, "service_controller_nodesync_latency_seconds_count")
+	s.EditNode("a", clt.WithLabel(v1.LabelNodeExcludeBalancers, "false"))
+	s.WaitForMetric(p, "service_controller_nodesync_latency_seconds_count", walks+1)
+	s.Cloud.Heal(t)
+	s.Eventually("a second update follows", provider.counts(1, 2))
+	s.Eventually("the Node is back", backends(s, a))
+}
+
 func TestReensuringRepairsAProviderThatCannotPlan(t *testing.T) {
 	s := clt.New(t)
 	script(s)

@@ -44,7 +44,8 @@ func (c *controller) reconcile(ctx context.Context, service *v1.Service, last re
 	edited := last.service != nil && !sameForBalancer(last.service, service)
 	isNew := last.service == nil && !c.hasFinalizer(service)
 	lostFinalizer := last.ensured && !c.hasFinalizer(service)
-	service, err := c.edit(ctx, service, func(s *v1.Service) {
+	cached := service
+	service, err := c.edit(ctx, cached, func(s *v1.Service) {
 		if !c.hasFinalizer(s) {
 			s.Finalizers = append(s.Finalizers, c.finalizer)
 		}
@@ -53,7 +54,7 @@ func (c *controller) reconcile(ctx context.Context, service *v1.Service, last re
 		}
 	})
 	if err != nil {
-		return err
+		return manager.Warn(cached, reasonSyncFailed, err)
 	}
 	if lostFinalizer {
 		cloud.Repaired(ctx, c.loop, service, "service", "Restored the finalizer")
@@ -61,12 +62,22 @@ func (c *controller) reconcile(ctx context.Context, service *v1.Service, last re
 	c.records.update(service, func(r *record) { r.ensured, r.sweepDue = last.ensured && !edited, false })
 
 	backends := c.backends.current()
+	defer func() {
+		// The set may have changed and changed back meanwhile, which queues nothing.
+		if c.backends.current().fingerprint != backends.fingerprint {
+			c.worker.Add(cache.MetaObjectToName(cached))
+		}
+	}()
 	switch {
 	case !last.ensured || edited:
 		// After a restart most balancers need nothing, and that deserves no event.
 		return c.ensure(ctx, service, backends, edited || meta.IsStatusConditionFalse(service.Status.Conditions, conditionReady))
 	case last.missing:
-		return nil
+		// One answer that showed nothing is no proof.
+		if exists, err := c.balancers.Exists(ctx, service); err != nil || !exists {
+			return err
+		}
+		return c.ensure(ctx, service, backends, true)
 	case last.backends != backends.fingerprint:
 		return c.updateBackends(ctx, service, backends)
 	case last.sweepDue && last.status != nil:
@@ -81,7 +92,8 @@ func (c *controller) ensure(ctx context.Context, service *v1.Service, backends b
 		c.loop.Events.Event(service, v1.EventTypeNormal, reasonEnsuring, "Ensuring the load balancer")
 		c.warnIfEmpty(service, backends)
 	}
-	c.records.update(service, func(r *record) { r.ensured, r.missing = false, false })
+	earlier := c.records.get(cache.MetaObjectToName(service)).backends
+	c.records.update(service, func(r *record) { r.ensured, r.missing, r.backends = false, false, unknownBackends })
 	status, err := c.balancers.Ensure(ctx, service, backends.nodes)
 	if errors.Is(err, upstream.ImplementedElsewhere) {
 		if _, err = c.edit(ctx, service, func(s *v1.Service) { meta.RemoveStatusCondition(&s.Status.Conditions, conditionReady) }); err == nil {
@@ -89,7 +101,9 @@ func (c *controller) ensure(ctx context.Context, service *v1.Service, backends b
 		}
 		return err
 	} else if err != nil {
-		c.keepBackendsCurrent(ctx, service, backends, err)
+		if !cloud.Delayed(err) {
+			c.keepBackendsCurrent(ctx, service, backends, earlier)
+		}
 		return c.report(ctx, service, fmt.Errorf("ensuring the load balancer: %w", err))
 	}
 
@@ -107,14 +121,14 @@ func (c *controller) ensure(ctx context.Context, service *v1.Service, backends b
 
 // keepBackendsCurrent serves a balancer that is running but cannot be ensured, as
 // after a bad edit. Its own error adds nothing to the one being reported.
-func (c *controller) keepBackendsCurrent(ctx context.Context, service *v1.Service, backends backendSet, ensureErr error) {
-	stale := c.records.get(cache.MetaObjectToName(service)).backends != backends.fingerprint
-	if stale && len(service.Status.LoadBalancer.Ingress) > 0 && !cloud.Delayed(ensureErr) && c.balancers.Update(ctx, service, backends.nodes) == nil {
+func (c *controller) keepBackendsCurrent(ctx context.Context, service *v1.Service, backends backendSet, earlier fingerprint) {
+	if earlier == backends.fingerprint || len(service.Status.LoadBalancer.Ingress) > 0 && c.balancers.Update(ctx, service, backends.nodes) == nil {
 		c.records.update(service, func(r *record) { r.backends = backends.fingerprint })
 	}
 }
 
 func (c *controller) updateBackends(ctx context.Context, service *v1.Service, backends backendSet) error {
+	c.records.update(service, func(r *record) { r.backends = unknownBackends })
 	began := time.Now()
 	err := c.balancers.Update(ctx, service, backends.nodes)
 	updatesTotal.Inc()

@@ -17,6 +17,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	corelisters "k8s.io/client-go/listers/core/v1"
@@ -142,9 +143,7 @@ func workerSpec[K comparable](cl *cloud.Cloud, name string, workers int, sync fu
 func (c *controller) claimChanged(before, after *v1.PersistentVolumeClaim) {
 	if after == nil {
 		c.firstMisses.Delete(before.UID)
-		if before.Spec.VolumeName != "" {
-			c.volumeWorker.Add(before.Spec.VolumeName)
-		}
+		c.volumeWorker.Add(cmp.Or(before.Spec.VolumeName, volumeName(before)))
 	} else if c.concerns(after) && (before == nil || before.Spec.VolumeName != after.Spec.VolumeName ||
 		!before.DeletionTimestamp.Equal(after.DeletionTimestamp) || !maps.Equal(before.Annotations, after.Annotations)) {
 		c.claimWorker.Add(cache.MetaObjectToName(after))
@@ -186,7 +185,7 @@ func (c *controller) attachmentChanged(before, after *storagev1.VolumeAttachment
 // nodeChanged wakes the attachments that wait for an unmount, a taint or a provider ID.
 func (c *controller) nodeChanged(before, after *v1.Node) {
 	if before != nil && after != nil && before.Spec.ProviderID == after.Spec.ProviderID &&
-		slices.Equal(before.Status.VolumesInUse, after.Status.VolumesInUse) && len(before.Spec.Taints) == len(after.Spec.Taints) {
+		slices.Equal(before.Status.VolumesInUse, after.Status.VolumesInUse) && equality.Semantic.DeepEqual(before.Spec.Taints, after.Spec.Taints) {
 		return
 	}
 	for _, attachment := range c.attachmentsByNode.Get(cmp.Or(after, before).Name) {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"time"
 
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -19,6 +18,7 @@ import (
 
 const (
 	reasonDeleteFailed = "VolumeFailedDelete"
+	reasonRetainFailed = "VolumeFailedRetain"
 	deletionFinalizer  = volumehelpers.PVDeletionProtectionFinalizer
 )
 
@@ -66,8 +66,8 @@ func (c *controller) syncVolume(ctx context.Context, name string) error {
 	case protect:
 		return c.editVolume(ctx, volume, func(v *v1.PersistentVolume) { addFinalizer(v, deletionFinalizer) })
 	case retain:
-		if err = c.disks.Retain(ctx, c.handle(volume)); err != nil {
-			return fmt.Errorf("marking the disk as retained: %w", err)
+		if err = c.retain(ctx, volume); err != nil {
+			return err
 		}
 		return c.releaseVolume(ctx, volume, deletionFinalizer)
 	case dispose:
@@ -77,6 +77,13 @@ func (c *controller) syncVolume(ctx context.Context, name string) error {
 		return manager.Warn(volume, reasonDeleteFailed, err)
 	}
 	return c.releaseVolume(ctx, volume)
+}
+
+func (c *controller) retain(ctx context.Context, volume *v1.PersistentVolume) error {
+	if err := c.disks.Retain(ctx, c.handle(volume)); err != nil {
+		return manager.Warn(volume, reasonRetainFailed, fmt.Errorf("marking disk %s as retained: %w", c.handle(volume), err))
+	}
+	return nil
 }
 
 // releaseVolume removes these finalizers, and the attacher's once it holds up a
@@ -108,11 +115,8 @@ func (c *controller) dispose(ctx context.Context, cached *v1.PersistentVolume) e
 	if err != nil && !apierrors.IsNotFound(err) {
 		return fmt.Errorf("checking that claim %s/%s is gone: %w", ref.Namespace, ref.Name, err)
 	} else if err == nil && claim.UID == ref.UID {
-		if volume.DeletionTimestamp != nil && claim.Spec.VolumeName == "" && claim.DeletionTimestamp == nil {
-			// The claim still waits, and its next volume will find the same disk.
-			return c.releaseVolume(ctx, volume, deletionFinalizer)
-		}
-		return manager.Wait(10*time.Second, "the volume's claim still exists")
+		// The claim's deletion wakes this volume.
+		return manager.Stuck(fmt.Errorf("the disk is kept, since claim %s/%s still exists: delete the claim, or set the reclaim policy to Retain", ref.Namespace, ref.Name))
 	}
 	for _, other := range c.volumesByHandle.Get(handle) {
 		if other.Name != volume.Name {

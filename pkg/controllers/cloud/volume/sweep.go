@@ -2,23 +2,26 @@ package volume
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
+	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/tropopause/tropopause/pkg/cloudprovider"
 )
 
-// sweep finds disks that were detached behind the cluster's back.
+// sweep finds disks that were detached behind the cluster's back, and retained ones
+// that lack the mark which keeps them from becoming orphans.
 func (c *controller) sweep(ctx context.Context, _ struct{}) error {
 	// Read first, so that an attachment made during the list is not taken for drift.
 	attachments, _ := c.attachments.List(labels.Everything()) // A lister's List cannot fail.
 	attachments = slices.DeleteFunc(attachments, func(a *storagev1.VolumeAttachment) bool {
 		return a.Spec.Attacher != c.disks.Driver || !a.Status.Attached || a.DeletionTimestamp != nil
 	})
-	if len(attachments) == 0 {
+	if len(c.volumesByHandle.Keys()) == 0 {
 		return nil
 	}
 	owned, err := c.cloud.ListOwned(ctx)
@@ -39,5 +42,15 @@ func (c *controller) sweep(ctx context.Context, _ struct{}) error {
 			c.attachmentWorker.AddBackground(attachment.Name)
 		}
 	}
-	return nil
+	var failures []error
+	for id, disk := range disks {
+		for _, volume := range c.volumesByHandle.Get(id) {
+			// With the finalizer on, the volume's own sync is about to set the mark.
+			if disk.Retained || volume.Spec.PersistentVolumeReclaimPolicy != v1.PersistentVolumeReclaimRetain || hasFinalizer(volume, deletionFinalizer) {
+				continue
+			}
+			failures = append(failures, c.retain(ctx, volume))
+		}
+	}
+	return errors.Join(failures...)
 }
