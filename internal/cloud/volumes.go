@@ -7,8 +7,6 @@ import (
 	"github.com/tropopause/tropopause/pkg/cloudprovider"
 )
 
-var errNoDisk = errors.New("the provider returned neither a disk nor an error")
-
 // Volumes are the provider's disks.
 type Volumes struct {
 	// Driver is the CSI driver name.
@@ -30,23 +28,11 @@ func (c *Cloud) Volumes() (*Volumes, bool) {
 // Create returns the disk of the request's name, which it makes if need be.
 func (v *Volumes) Create(ctx context.Context, request cloudprovider.VolumeRequest) (disk *cloudprovider.Volume, err error) {
 	err = v.cloud.write(ctx, "CreateVolume", func(ctx context.Context) (err error) {
-		disk, err = requireDisk(v.volumes.CreateVolume(ctx, v.cloud.clusterName, request))
+		if disk, err = v.volumes.CreateVolume(ctx, v.cloud.clusterName, request); err == nil && (disk == nil || disk.ID == "") {
+			return errors.New("the provider returned neither a disk nor an error")
+		}
 		return err
 	})
-	return disk, err
-}
-
-// Find returns the disk of this name, or an error that wraps DiskNotFound.
-func (v *Volumes) Find(ctx context.Context, name string) (*cloudprovider.Volume, error) {
-	return read(ctx, v.cloud, "FindVolume", func(ctx context.Context) (*cloudprovider.Volume, error) {
-		return requireDisk(v.volumes.FindVolume(ctx, v.cloud.clusterName, name))
-	})
-}
-
-func requireDisk(disk *cloudprovider.Volume, err error) (*cloudprovider.Volume, error) {
-	if err == nil && (disk == nil || disk.ID == "") {
-		return nil, errNoDisk
-	}
 	return disk, err
 }
 

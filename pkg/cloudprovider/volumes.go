@@ -17,14 +17,10 @@ type Volumes interface {
 
 	// CreateVolume returns the disk that has the request's name, creating it if
 	// there is none. An existing disk is returned as it is, even if it lies
-	// outside the request's zones. The call that creates a disk also marks it as
-	// belonging to this driver and cluster.
+	// outside the request's zones or has other parameters. That must hold even while
+	// reads lag: this call is also how an abandoned disk is found. The call that
+	// creates a disk also marks it as belonging to this driver and cluster.
 	CreateVolume(ctx context.Context, clusterName string, request VolumeRequest) (*Volume, error)
-
-	// FindVolume returns the disk that CreateVolume made under this name. The
-	// error wraps k8s.io/cloud-provider.DiskNotFound only if there is none and
-	// none is being created.
-	FindVolume(ctx context.Context, clusterName, name string) (*Volume, error)
 
 	// DeleteVolume returns nil once the disk is gone. It refuses a disk that is
 	// attached, or that lacks the marks that CreateVolume sets.

@@ -67,8 +67,8 @@ func TestCloudConvergesAndNothingIsHarmed(t *testing.T) {
 	w.await("the orphan loop has taken nothing", w.converged)
 	w.assertForeignUntouched()
 
-	t.Logf("seed %d: %d cloud calls, %d kills, %d lost leases, %d retained disks, %d orphans",
-		*seed, w.referee.calls(), w.kills, w.lostLeases, len(w.referee.retainedDisks()), w.referee.orphanCount())
+	t.Logf("seed %d: %d cloud calls, %d kills, %d lost leases, %d retained disks",
+		*seed, w.referee.calls(), w.kills, w.lostLeases, len(w.referee.retainedDisks()))
 }
 
 // world is the cluster, its cloud, and what its users want of them. The test plays

@@ -33,8 +33,8 @@ type referee struct {
 	mounts map[string]mount
 	// balanced are the Services that have wanted their balancer without a break.
 	balanced map[string]bool
-	// These hold disk IDs. The cloud has told the manager that denied ones do not exist.
-	retained, denied, orphans sets.Set[string]
+	// retained holds disk IDs.
+	retained sets.Set[string]
 }
 
 type mount struct{ disk, instance string }
@@ -43,7 +43,7 @@ func newReferee(w *world) *referee {
 	return &referee{
 		tap: newTap(w.Cloud.ProviderEndpoint().Socket), truth: w.Cloud.Admin, cluster: w.Client, foreign: w.foreign.keys,
 		mounts: map[string]mount{}, balanced: map[string]bool{},
-		retained: sets.New[string](), denied: sets.New[string](), orphans: sets.New[string](),
+		retained: sets.New[string](),
 	}
 }
 
@@ -110,7 +110,7 @@ func (r *referee) judgeDeleteDisk(ctx context.Context, ref cloudapi.Ref) error {
 		r.harm("the disk of %s was deleted while wanted", name)
 	case r.retainedDisks().Has(disk.ID), volume != nil && volume.Spec.PersistentVolumeReclaimPolicy == v1.PersistentVolumeReclaimRetain:
 		r.harm("the disk of %s was deleted though retained", name)
-	case claim == nil && volume == nil && !r.excuseOrphan(disk.ID):
+	case claim == nil && volume == nil:
 		r.harm("the disk of %s outlived its claim and volume, so only --delete-orphans kept it from leaking", name)
 	}
 	return nil
@@ -132,34 +132,6 @@ func (r *referee) judgeDeleteBalancer(ctx context.Context, name string) error {
 		r.harm("the balancer of %s was deleted while wanted", name)
 	}
 	return nil
-}
-
-// noteDenied follows a read that found no disk.
-func (r *referee) noteDenied(ctx context.Context, body []byte) {
-	var ref cloudapi.Ref
-	if json.Unmarshal(body, &ref) != nil {
-		return
-	}
-	if disk, err := r.truth.GetDisk(ctx, ref); err == nil {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		r.denied.Insert(disk.ID)
-	}
-}
-
-// excuseOrphan allows only a disk that the cloud denied having: the manager cannot
-// tell that from one that was never made.
-func (r *referee) excuseOrphan(disk string) bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.orphans.Insert(disk)
-	return r.denied.Has(disk)
-}
-
-func (r *referee) orphanCount() int {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.orphans.Len()
 }
 
 func (r *referee) harm(format string, args ...any) {

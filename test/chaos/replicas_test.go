@@ -63,7 +63,7 @@ func (w *world) startReplicas() {
 	command.SetOut(&rbac)
 	command.SetArgs(append([]string{"rbac", "--user=" + user}, args...))
 	w.Check(command.ExecuteContext(w.t.Context()))
-	w.Check(manifest.Apply(w.t.Context(), w.Config, rbac.Bytes()))
+	w.Check(manifest.ApplyRBAC(w.t.Context(), w.Config, rbac.Bytes()))
 
 	for _, name := range []string{"a", "b"} {
 		base := filepath.Join(dir, name)

@@ -76,12 +76,9 @@ func (r *referee) relay(w http.ResponseWriter, request *http.Request, caller *re
 		return err
 	}
 	defer reply.Body.Close()
-	switch {
-	case reply.StatusCode == http.StatusOK && r.springs(operation, body, caller):
+	if reply.StatusCode == http.StatusOK && r.springs(operation, body, caller) {
 		<-ctx.Done()
 		return errors.New("the reply was kept")
-	case reply.StatusCode == http.StatusNotFound && operation == cloudapi.OpGetDisk:
-		r.noteDenied(ctx, body)
 	}
 	maps.Copy(w.Header(), reply.Header)
 	w.WriteHeader(reply.StatusCode)

@@ -156,7 +156,7 @@ func TestNoFailurePassesForAbsenceOrSuccess(t *testing.T) {
 			errOf(p.InstanceExists(ctx, node)), errOf(p.InstanceShutdown(ctx, node)), errOf(p.InstanceMetadata(ctx, node)),
 			getErr, errOf(p.EnsureLoadBalancer(ctx, "", service, nil)), p.UpdateLoadBalancer(ctx, "", service, nil), p.EnsureLoadBalancerDeleted(ctx, "", service),
 			errOf(p.ListRoutes(ctx, "")), p.CreateRoute(ctx, "", "", route), p.DeleteRoute(ctx, "", route),
-			errOf(p.CreateVolume(ctx, "", volumeRequest())), errOf(p.FindVolume(ctx, "", "pvc-1")), p.DeleteVolume(ctx, "", "disk-1"),
+			errOf(p.CreateVolume(ctx, "", volumeRequest())), p.DeleteVolume(ctx, "", "disk-1"),
 			errOf(p.AttachVolume(ctx, attachment)), p.DetachVolume(ctx, attachment),
 			errOf(p.ListInstances(ctx)), errOf(p.ListOwned(ctx, "")), errOf(p.PlanLoadBalancer(ctx, "", service, nil)), p.RetainVolume(ctx, "", "disk-1"),
 		}

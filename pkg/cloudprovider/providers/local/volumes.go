@@ -95,17 +95,6 @@ func volumeOf(disk *cloudapi.Disk) *tropopause.Volume {
 	return &tropopause.Volume{ID: disk.ID, Bytes: disk.Bytes, Region: disk.Region, Zones: []string{disk.Zone}}
 }
 
-func (p *provider) FindVolume(ctx context.Context, _, name string) (*tropopause.Volume, error) {
-	disk, err := p.observeDisk(ctx, cloudapi.Ref{Name: name})
-	if err != nil {
-		return nil, err
-	}
-	if disk == nil || !disk.Tags.Contain(p.diskOwner()) {
-		return nil, fmt.Errorf("%s: %w", name, cloudprovider.DiskNotFound)
-	}
-	return volumeOf(disk), nil
-}
-
 // DeleteVolume leaves the checks to the cloud, which makes them as it deletes.
 func (p *provider) DeleteVolume(ctx context.Context, _, volumeID string) error {
 	return translate("deleting disk "+volumeID, unlessGone(p.cloud.DeleteDisk(ctx, volumeID, p.diskOwner())))

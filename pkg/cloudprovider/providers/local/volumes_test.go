@@ -17,7 +17,6 @@ func volumeRequest() tropopause.VolumeRequest {
 func TestADiskIsMadeOnceAndHeldByOneInstance(t *testing.T) {
 	c, p := start(t)
 	ctx, request := t.Context(), volumeRequest()
-	is(t, errOf(p.FindVolume(ctx, "", request.Name)), cloudprovider.DiskNotFound)
 	volume := must(p.CreateVolume(ctx, "", request))(t)
 	equal(t, "the volume", &tropopause.Volume{ID: volume.ID, Bytes: 1 << 30, Region: "local", Zones: []string{"a"}}, volume)
 	to := func(name, zone string) tropopause.VolumeAttachment {
@@ -30,7 +29,6 @@ func TestADiskIsMadeOnceAndHeldByOneInstance(t *testing.T) {
 	writesNothing(t, c, func() {
 		request.Zones = []string{"b"}
 		equal(t, "created again", volume, must(p.CreateVolume(ctx, "", request))(t))
-		equal(t, "found", volume, must(p.FindVolume(ctx, "", request.Name))(t))
 		must(p.AttachVolume(ctx, first))(t)
 		is(t, p.DetachVolume(ctx, second), nil)
 	})
@@ -79,7 +77,6 @@ func TestAForeignDiskIsLeftAlone(t *testing.T) {
 	before := must(c.Admin.ListDisks(ctx))(t)
 
 	is(t, errOf(p.CreateVolume(ctx, "", volumeRequest())), tropopause.ErrInvalidRequest, "lacks the tags")
-	is(t, errOf(p.FindVolume(ctx, "", "pvc-1")), cloudprovider.DiskNotFound)
 	is(t, errOf(p.AttachVolume(ctx, attachment)), tropopause.ErrInvalidRequest, "neighbour")
 	is(t, p.DetachVolume(ctx, attachment), tropopause.ErrInvalidRequest, "neighbour")
 	for _, id := range []string{theirs.ID, installers.ID} {

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -81,6 +80,9 @@ func (c *controller) attach(ctx context.Context, attachment *storagev1.VolumeAtt
 	}
 	// A Node can come back under its name as another instance.
 	if earlier := c.recorded(attachment); earlier.ProviderID != "" && earlier.ProviderID != target.ProviderID {
+		if err := c.confirmIdle(ctx, attachment, node, earlier); err != nil {
+			return err
+		}
 		if err := c.disks.Detach(ctx, earlier); err != nil {
 			return fmt.Errorf("detaching disk %s from the Node's earlier instance: %w", earlier.VolumeID, err)
 		}
@@ -120,7 +122,7 @@ func (c *controller) detach(ctx context.Context, attachment *storagev1.VolumeAtt
 	if target.VolumeID == "" || target.ProviderID == "" {
 		return manager.Stuck(fmt.Errorf("the disk or the instance is unknown: set the annotations %s and %s", handleAnnotation, nodeIDAnnotation))
 	}
-	if err := c.confirmIdle(ctx, node, target); err != nil {
+	if err := c.confirmIdle(ctx, attachment, node, target); err != nil {
 		return err
 	}
 	if err := c.disks.Detach(ctx, target); err != nil {
@@ -132,29 +134,6 @@ func (c *controller) detach(ctx context.Context, attachment *storagev1.VolumeAtt
 		return fmt.Errorf("removing the finalizer: %w", err)
 	}
 	return nil
-}
-
-// confirmIdle refuses to pull a mounted disk from a running instance, which a stock
-// core manager asks for after six minutes. Only an operator's own taint overrules it.
-func (c *controller) confirmIdle(ctx context.Context, node *v1.Node, target cloudprovider.VolumeAttachment) error {
-	name := v1.UniqueVolumeName("kubernetes.io/csi/" + c.disks.Driver + "^" + target.VolumeID)
-	if node == nil || node.Spec.ProviderID != target.ProviderID || !slices.Contains(node.Status.VolumesInUse, name) {
-		return nil
-	}
-	if taint := cloud.Taint(node, v1.TaintNodeOutOfService); taint != nil && taint.Value != cloud.FailoverTaintValue {
-		return nil
-	}
-	if c.instances != nil {
-		state, err := c.instances.State(ctx, node)
-		if err != nil {
-			return fmt.Errorf("checking that Node %s is off: %w", node.Name, err)
-		}
-		if state == cloudprovider.InstanceStopped || state == cloudprovider.InstanceTerminated {
-			return nil
-		}
-	}
-	return manager.Wait(10*time.Second, fmt.Sprintf(
-		"Node %s may be running and reports the disk as mounted: wait for the unmount, stop the instance, or give the Node the taint %s", node.Name, v1.TaintNodeOutOfService))
 }
 
 func (c *controller) recorded(attachment *storagev1.VolumeAttachment) cloudprovider.VolumeAttachment {

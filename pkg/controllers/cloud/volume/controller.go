@@ -84,8 +84,6 @@ type controller struct {
 	volumeWorker     *manager.Worker[string]
 	attachmentWorker *manager.Worker[string]
 
-	// firstMisses holds, by claim UID, when an abandoned claim's disk was first not found.
-	firstMisses sync.Map
 	// loose holds the UIDs of attachments whose disk the sweep found detached.
 	loose sync.Map
 }
@@ -142,7 +140,6 @@ func workerSpec[K comparable](cl *cloud.Cloud, name string, workers int, sync fu
 // claimChanged ignores the loop's own finalizer, so that it cuts no backoff short.
 func (c *controller) claimChanged(before, after *v1.PersistentVolumeClaim) {
 	if after == nil {
-		c.firstMisses.Delete(before.UID)
 		c.volumeWorker.Add(cmp.Or(before.Spec.VolumeName, volumeName(before)))
 	} else if c.concerns(after) && (before == nil || before.Spec.VolumeName != after.Spec.VolumeName ||
 		!before.DeletionTimestamp.Equal(after.DeletionTimestamp) || !maps.Equal(before.Annotations, after.Annotations)) {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net/http"
 	"testing"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -156,8 +157,8 @@ func TestADiskWhoseClaimWasDeletedDuringACrashIsRemoved(t *testing.T) {
 	s.Eventually("the disk is made", func() error { return clt.Same(len(s.Disks()), 1) })
 	p.Stop()
 	s.deleteClaim()
-	// One lookup that shows nothing must not end the search.
-	s.Cloud.Inject(t, cloudapi.Fault{Kind: cloudapi.Empty, Operations: []cloudapi.Operation{cloudapi.OpGetDisk}, Calls: 1})
+	// Lookups that show nothing must not end the search.
+	s.Cloud.Inject(t, cloudapi.Fault{Kind: cloudapi.Empty, Calls: 2})
 	s.Run(loop)
 	s.Eventually("nothing is left", s.nothingLeft)
 }
@@ -295,14 +296,47 @@ func TestAMountedDiskLeavesARunningInstanceOnlyWhenItIsSafe(t *testing.T) {
 	}
 }
 
-func TestADiskIsDetachedAfterItsNodeIsGone(t *testing.T) {
+func TestADiskWhoseNodeIsGoneStaysUntilTheInstanceIsOff(t *testing.T) {
 	s := newScene(t)
-	_, a := s.provision()
+	p, a := s.provision(quickSweep)
 	s.askToAttach("a")
 	s.Eventually("it is attached", s.attachedTo(a))
+	p.Stop()
 	s.DeleteNode("a")
 	s.askToDetach()
+	p.Restart()
+	s.AssertEvent("data", "FailedDetachVolume", "has no Node")
+	s.Check(clt.Same(s.Disks()[0].AttachedTo, a.ID))
+	s.Cloud.SetState(t, a, cloudapi.Stopped)
 	s.Eventually("it is detached", s.detached)
+}
+
+func TestAPodThatWaitsForTheDiskOnTheSameNodeDoesNotBlockItsDetach(t *testing.T) {
+	s := newScene(t)
+	p, a := s.provision()
+	s.askToAttach("a")
+	s.Eventually("it is attached", s.attachedTo(a))
+	p.Stop()
+	s.askToDetach()
+	s.mount("a")
+	p.Restart()
+	s.Eventually("it is detached", s.detached)
+}
+
+func TestADetachThatWasForcedStillWaitsOnceTheNodeIsBack(t *testing.T) {
+	s := newScene(t)
+	p, a := s.provision()
+	s.askToAttach("a")
+	s.Eventually("it is attached", s.attachedTo(a))
+	p.Stop()
+	s.askToDetach()
+	s.mount("a")
+	s.EditNodeStatus("a", func(n *v1.Node) {
+		n.Status.Conditions[0].LastTransitionTime = metav1.NewTime(s.attachment().DeletionTimestamp.Add(time.Second))
+	})
+	p.Restart()
+	s.AssertEvent("data", "FailedDetachVolume", "reports the disk as mounted")
+	s.Check(clt.Same(s.Disks()[0].AttachedTo, a.ID))
 }
 
 func TestTheSweepAttachesADiskThatSomeoneDetached(t *testing.T) {

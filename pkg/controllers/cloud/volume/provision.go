@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -14,7 +13,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/tools/cache"
-	upstream "k8s.io/cloud-provider"
 	volumehelpers "k8s.io/component-helpers/storage/volume"
 	"k8s.io/klog/v2"
 
@@ -29,9 +27,6 @@ const (
 	reasonProvisioned     = "ProvisioningSucceeded"
 	reasonProvisionFailed = "ProvisioningFailed"
 )
-
-// readLag is how long an abandoned claim's disk must stay unseen to count as never made.
-const readLag = 2 * time.Second
 
 // errReschedule means that the pod should be given another Node.
 var errReschedule = errors.New("the scheduler is asked to choose again")
@@ -173,12 +168,14 @@ func (c *controller) abandon(ctx context.Context, claim *v1.PersistentVolumeClai
 	} else if !apierrors.IsNotFound(err) {
 		return fmt.Errorf("looking for volume %s: %w", name, err)
 	}
-	disk, err := c.disks.Find(ctx, name)
-	if errors.Is(err, upstream.DiskNotFound) {
-		first, _ := c.firstMisses.LoadOrStore(claim.UID, time.Now())
-		if left := readLag - time.Since(first.(time.Time)); left > 0 {
-			return manager.Wait(left, "a disk that was just made may not show yet")
-		}
+	// A lookup could lag and show nothing. Asking for the disk again cannot, and at
+	// worst makes one that is deleted at once.
+	class, _ := c.classes.Get(volumehelpers.GetPersistentVolumeClaimClass(claim))
+	class = cmp.Or(class, &storagev1.StorageClass{})
+	request, _ := requestFor(claim, class) // A disk that exists is returned whatever the request.
+	request.Zones, _ = c.zonesOfCluster(claim, class)
+	disk, err := c.disks.Create(ctx, request)
+	if errors.Is(err, cloudprovider.ErrInvalidRequest) || errors.Is(err, cloudprovider.ErrExhausted) {
 		return c.releaseClaim(ctx, claim)
 	} else if err != nil {
 		return fmt.Errorf("looking for a disk that the claim no longer needs: %w", err)
@@ -197,7 +194,6 @@ func (c *controller) releaseClaim(ctx context.Context, claim *v1.PersistentVolum
 	if !hasFinalizer(claim, c.provisioning) {
 		return nil
 	}
-	c.firstMisses.Delete(claim.UID)
 	released := claim.DeepCopy()
 	removeFinalizer(released, c.provisioning)
 	written, err := patch.Merged(ctx, c.loop.Client.CoreV1().PersistentVolumeClaims(claim.Namespace), claim, released)
