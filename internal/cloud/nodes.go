@@ -51,10 +51,11 @@ func Taint(node *v1.Node, key string) *v1.Taint {
 func Uninitialized(node *v1.Node) bool { return Taint(node, api.TaintExternalCloudProvider) != nil }
 
 // Trim drops the parts of a Node that no cloud loop reads, if the provider does
-// without them too. Such a Node must never be written back whole.
+// without them too. Such a Node must never be written back whole. The node loop does
+// write one that is not initialised, so that is left as it is.
 func (c *Cloud) Trim(object any) {
 	node, isNode := object.(*v1.Node)
-	if _, lean := c.provider.(cloudprovider.LeanNodes); !isNode || !lean {
+	if _, lean := c.provider.(cloudprovider.LeanNodes); !isNode || !lean || Uninitialized(node) {
 		return
 	}
 	status := v1.NodeStatus{

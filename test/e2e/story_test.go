@@ -18,7 +18,7 @@ import (
 // cloudWork has a write by each cloud loop that the walk cannot pass without.
 func cloudWork() []string {
 	return []string{
-		"cloud-node-controller patch nodes",
+		"cloud-node-controller update nodes",
 		"cloud-node-lifecycle-controller delete nodes",
 		"node-route-controller patch nodes/status",
 		"service-lb-controller patch services/status",

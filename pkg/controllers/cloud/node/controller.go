@@ -40,7 +40,7 @@ func Controller(c *cloud.Cloud) manager.Controller {
 		Account:     "node-controller",
 		EventSource: "cloud-node-controller",
 		Watches:     []schema.GroupVersionResource{v1.SchemeGroupVersion.WithResource("nodes")},
-		Rules:       []rbacv1.PolicyRule{access.Rule("", "nodes nodes/status", "patch")},
+		Rules:       []rbacv1.PolicyRule{access.Rule("", "nodes nodes/status", "patch update")},
 		Flags: func(fs *pflag.FlagSet) {
 			fs.Int32Var(&o.workers, "concurrent-node-syncs", 0, "Nodes initialised at once. 0 means 32.")
 			fs.Int32Var(&o.refreshWorkers, "concurrent-node-status-updates", 0, "Nodes refreshed at once. 0 follows --concurrent-node-syncs if that is set, and otherwise means 8, or 1 for a provider that does not declare concurrent calls safe.")
@@ -61,6 +61,7 @@ type controller struct {
 	cloud     *cloud.Cloud
 	instances *cloud.Instances
 	nodes     corelisters.NodeLister
+	server    serverAge
 	arrivals  *manager.Worker[string]
 	refreshes *manager.Worker[string]
 

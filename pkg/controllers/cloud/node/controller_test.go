@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"net/http"
 	"slices"
 	"sync"
 	"testing"
@@ -83,10 +84,23 @@ func TestANewNodeIsInitialisedWithTheTaintLastAndThenRests(t *testing.T) {
 		if event := s.WaitForEvent("a", "Synced"); event.Source.Component != "cloud-node-controller" {
 			t.Errorf("the event is from %q", event.Source.Component)
 		}
-		s.Check(clt.Same(fmt.Sprint(p.Writes()), "[patch nodes/status a patch nodes a]"))
+		s.Check(clt.Same(fmt.Sprint(p.Writes()), "[update nodes/status a update nodes a]"))
 		s.WaitForMetric(p, "node_controller_cloud_provider_taint_removal_delay_seconds_count", delays+1)
 		s.AssertAtRest(p, 3)
 	})
+}
+
+func TestAServerOfUnknownAgeIsOnlyPatched(t *testing.T) {
+	s := clt.New(t)
+	instance := s.AddNode("a", clt.Uninitialized)
+	p := s.Launch(s.Command, func(r looptest.Request) int {
+		if r.Resource == "" {
+			return http.StatusNotFound
+		}
+		return 0
+	}, s.Args(loop)...)
+	s.Eventually("it is initialised", initialized(s, instance))
+	s.Check(clt.Same(fmt.Sprint(p.Writes()), "[patch nodes/status a patch nodes a]"))
 }
 
 func TestInitialisationSurvivesAKill(t *testing.T) {
@@ -100,8 +114,10 @@ func TestStatusThatTheCacheDropsIsKept(t *testing.T) {
 	s := clt.New(t)
 	images := []v1.ContainerImage{{Names: []string{"example.com/app:1"}, SizeBytes: 1}}
 	instance := s.AddNode("a", clt.Uninitialized, func(n *v1.Node) { n.Status.Images = images })
-	s.Run(loop)
+	s.Run(loop, quickSweep)
 	s.Eventually("it is initialised", initialized(s, instance))
+	s.EditNodeStatus("a", func(n *v1.Node) { n.Status.Addresses = nil })
+	s.Eventually("it is refreshed", initialized(s, instance))
 	s.Check(clt.Same(s.Node("a").Status.Images, images))
 }
 

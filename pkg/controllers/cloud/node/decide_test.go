@@ -97,3 +97,11 @@ func TestInitializedKeepsWhatIsNotTheCloudsToSet(t *testing.T) {
 		t.Errorf("a new Node without its beta label has drifted: %v", drifted)
 	}
 }
+
+func TestOnlyAServerNoNewerThanTheClientGetsWholeNodes(t *testing.T) {
+	for server, want := range map[string]bool{"v1.34.3": true, "v1.37.9-eks-1": true, "v1.999.0": false, "v2.0.0": false, "": false} {
+		if got := noNewerThanClient(server); got != want {
+			t.Errorf("%q gives %v", server, got)
+		}
+	}
+}

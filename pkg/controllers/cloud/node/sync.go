@@ -2,7 +2,6 @@ package node
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
@@ -10,13 +9,10 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	upstream "k8s.io/cloud-provider"
 	"k8s.io/klog/v2"
 
 	"github.com/tropopause/tropopause/internal/cloud"
-	"github.com/tropopause/tropopause/internal/patch"
 	"github.com/tropopause/tropopause/pkg/manager"
 )
 
@@ -46,16 +42,10 @@ func (c *controller) initialize(ctx context.Context, node *v1.Node) error {
 	if err != nil {
 		return err
 	}
-	// The API server takes addresses and taints in separate writes. Pods may start
-	// once the taint goes, so that write is the last.
-	if node, err = c.setAddresses(ctx, node, addresses); err != nil {
+	written, err := c.writeInitialization(ctx, node, addresses, func(node *v1.Node) *v1.Node { return initialized(node, metadata) })
+	if err != nil {
 		return err
 	}
-	written, err := patch.Locked(ctx, c.loop.Client.CoreV1().Nodes(), node, initialized(node, metadata))
-	if err != nil {
-		return fmt.Errorf("lifting the taint: %w", err)
-	}
-	c.loop.Wrote(ctx, written)
 	taintRemovalDelay.Observe(time.Since(node.CreationTimestamp.Time).Seconds())
 	c.loop.Events.Eventf(written, v1.EventTypeNormal, reasonSynced, "Initialised from the %s cloud", c.cloud.Name())
 	klog.FromContext(ctx).Info("Initialised the Node", "providerID", written.Spec.ProviderID)
@@ -130,41 +120,4 @@ func (c *controller) bringUpToDate(ctx context.Context, node *v1.Node) error {
 	}
 	cloud.Repaired(ctx, c.loop, node, "node_addresses", "Set the addresses from the cloud: "+list(addresses))
 	return nil
-}
-
-func (c *controller) setLabels(ctx context.Context, node *v1.Node, labels map[string]string) error {
-	if len(labels) == 0 {
-		return nil
-	}
-	labelled := node.DeepCopy()
-	for key, value := range labels {
-		metav1.SetMetaDataLabel(&labelled.ObjectMeta, key, value)
-	}
-	written, err := patch.Locked(ctx, c.loop.Client.CoreV1().Nodes(), node, labelled)
-	if err != nil {
-		return fmt.Errorf("setting labels: %w", err)
-	}
-	c.loop.Wrote(ctx, written)
-	return nil
-}
-
-// setAddresses uses a JSON merge patch. A strategic one would merge the list by
-// type, and so lose all but one address of each.
-func (c *controller) setAddresses(ctx context.Context, node *v1.Node, addresses []v1.NodeAddress) (*v1.Node, error) {
-	if slices.Equal(addresses, node.Status.Addresses) {
-		return node, nil
-	}
-	body, err := json.Marshal(map[string]any{
-		"metadata": map[string]any{"uid": node.UID},
-		"status":   map[string]any{"addresses": addresses},
-	})
-	if err != nil {
-		return nil, err
-	}
-	written, err := c.loop.Client.CoreV1().Nodes().Patch(ctx, node.Name, types.MergePatchType, body, metav1.PatchOptions{}, "status")
-	if err != nil {
-		return nil, fmt.Errorf("setting addresses: %w", err)
-	}
-	c.loop.Wrote(ctx, written)
-	return written, nil
 }

@@ -25,6 +25,9 @@ import (
 	"github.com/tropopause/tropopause/pkg/manager"
 )
 
+// nodeBatchDelay gathers Node changes, since each batch costs a walk over all Nodes.
+const nodeBatchDelay = 250 * time.Millisecond
+
 type options struct {
 	workers  int32
 	class    string
@@ -99,7 +102,7 @@ func setUp(loop *manager.Loop, cl *cloud.Cloud, o options) error {
 	manager.Watch(loop, services.Informer(), c.serviceChanged)
 	manager.Watch(loop, nodes.Informer(), func(before, after *v1.Node) {
 		if c.backends.nodeChanged(before, after) {
-			nodeChanges.Add(struct{}{})
+			nodeChanges.AddAfter(struct{}{}, nodeBatchDelay)
 		}
 	})
 	loop.Every(cl.SweepPeriod, func() {
@@ -125,7 +128,7 @@ func (c *controller) serviceChanged(before, after *v1.Service) {
 
 func (c *controller) spreadBackends(context.Context, struct{}) error {
 	defer func(began time.Time) { nodeSyncSeconds.Observe(time.Since(began).Seconds()) }(time.Now())
-	for _, key := range c.records.withOtherBackends(c.backends.current().fingerprint) {
+	for _, key := range c.records.withOtherBackends(c.backends) {
 		c.worker.Add(key)
 	}
 	return nil

@@ -61,9 +61,13 @@ func (r *records) markForSweep() []cache.ObjectName {
 	return keys
 }
 
-func (r *records) withOtherBackends(current fingerprint) []cache.ObjectName {
+func (r *records) withOtherBackends(b *backends) []cache.ObjectName {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if len(r.byService) == 0 {
+		return nil
+	}
+	current := b.current().fingerprint
 	var keys []cache.ObjectName
 	for key, record := range r.byService {
 		if record.backends != current {
