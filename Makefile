@@ -3,7 +3,7 @@ export CGO_ENABLED := 0
 
 MODULE := github.com/tropopause/tropopause
 VERSION ?= $(shell git describe --tags --match 'v*' --dirty 2>/dev/null || echo "v0.0.0-$$(git describe --always --dirty 2>/dev/null || echo dev)")
-GOLANGCI_LINT ?= $(shell go run ./hack/fetch golangci-lint)
+GOLANGCI_LINT ?= $(shell CGO_ENABLED=0 go run ./hack/fetch golangci-lint)
 
 .PHONY: help build run test test-race bench verify verify-format verify-vet verify-lint verify-imports verify-generated generate clean
 
@@ -23,7 +23,7 @@ test: ## Run every test, end-to-end ones included. Needs no root.
 test-race: ## Run the tests under the race detector. Needs a C compiler.
 	CGO_ENABLED=1 go test -race -timeout 40m ./...
 
-bench: build ## Compare the cloud loops with the stock ones. BENCH_FLAGS=-short is quicker.
+bench: ## Compare the cloud loops with the stock ones. BENCH_FLAGS=-short is quicker.
 	go run ./test/bench $(BENCH_FLAGS)
 
 verify: verify-format verify-vet verify-lint verify-imports verify-generated ## Check format, types, lint, import rules and generated files.

@@ -50,6 +50,32 @@ func TestEveryLoopWorksFromAnotherNamespace(t *testing.T) {
 	s.Eventually("the work is done", done)
 }
 
+func TestTheStockMetricsKeepTheirNames(t *testing.T) {
+	s := clt.New(t)
+	done := giveEveryLoopWork(t, s)
+	p := s.Run("*", "--leader-elect")
+	s.Eventually("the work is done", done)
+	for _, series := range []string{
+		"node_controller_cloud_provider_taint_removal_delay_seconds_count",
+		"node_controller_initial_node_sync_delay_seconds_count",
+		"cloud_node_lifecycle_controller_monitor_nodes_duration_seconds_count",
+		`cloud_node_lifecycle_controller_cloud_provider_calls_total{operation="instance_exists",result="success"}`,
+		`route_controller_route_sync_total{outcome="changed",trigger="node_change"}`,
+		`trigger="periodic"}`,
+		"service_controller_loadbalancer_sync_total",
+		"service_controller_nodesync_error_total",
+		"service_controller_nodesync_latency_seconds_count",
+		"service_controller_update_loadbalancer_host_latency_seconds_count",
+		`running_managed_controllers{manager="cloud-controller-manager",name="cloud-node"} 1`,
+		`leader_election_master_status{name="cloud-controller-manager"} 1`,
+		`workqueue_depth{name="Nodes"}`, `workqueue_depth{name="service"}`, `workqueue_depth{name="node"}`, `workqueue_depth{name="Routes"}`,
+	} {
+		s.Eventually("/metrics has "+series, func() error {
+			return clt.Same(strings.Contains(looptest.Must(p.Get("/metrics"))(t), series), true)
+		})
+	}
+}
+
 func TestTheStockAccountsAreMadeAndTheirBuiltInRolesSuffice(t *testing.T) {
 	s := clt.New(t)
 	p := s.Run("cloud-node,cloud-node-lifecycle,route,service", "--service-account-prefix=", "--node-monitor-period=50ms")
