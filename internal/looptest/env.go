@@ -98,7 +98,7 @@ func New(t *testing.T) *Env {
 	return e
 }
 
-// Must(f())(t) returns f's value, and fails the test on f's error.
+// Must is used as Must(f())(t). It returns f's value, and fails the test on f's error.
 func Must[T any](value T, err error) func(testing.TB) T {
 	return func(t testing.TB) T {
 		t.Helper()

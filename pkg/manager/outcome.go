@@ -80,7 +80,7 @@ func (o *outcome) add(err error) {
 			o.add(part)
 		}
 	default:
-		if wrapper, ok := err.(interface{ Unwrap() error }); ok && wrapper.Unwrap() != nil { //nolint:errorlint // As above.
+		if wrapper, ok := err.(interface{ Unwrap() error }); ok && wrapper.Unwrap() != nil {
 			o.add(wrapper.Unwrap())
 		} else if apierrors.IsConflict(err) {
 			o.conflict = true

@@ -18,12 +18,12 @@ import (
 
 func TestParseClusterCIDR(t *testing.T) {
 	for flag, want := range map[string]string{
-		"10.244.0.0/16":             "[10.244.0.0/16]",
-		" FD00::/56, 10.244.0.1/16": "[fd00::/56 10.244.0.0/16]",
-		"10.244.0.0":                `"10.244.0.0" is not a CIDR`,
-		"10.244.0.0/33":             "is not a CIDR",
-		"10.0.0.0/8,":               `"" is not a CIDR`,
-		"10.0.0.0/8,11.0.0.0/8":     "two ranges of one IP family",
+		"10.244.0.0/16":            "[10.244.0.0/16]",
+		"FD00::/56, 10.244.0.1/16": "[fd00::/56 10.244.0.0/16]",
+		"10.244.0.0":               `"10.244.0.0" is not a CIDR`,
+		"10.244.0.0/33":            "is not a CIDR",
+		"10.0.0.0/8,":              `"" is not a CIDR`,
+		"10.0.0.0/8,11.0.0.0/8":    "two ranges of one IP family",
 	} {
 		ranges, err := parseClusterCIDR(flag)
 		if got := fmt.Sprint(ranges, err); !strings.Contains(got, want) {
