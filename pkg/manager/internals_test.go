@@ -67,6 +67,7 @@ func TestAMigrationFilesMistakeIsNamed(t *testing.T) {
 	const head = "apiVersion: controllermanager.config.k8s.io/v1beta1\nkind: LeaderMigrationConfiguration\n"
 	for text, want := range map[string]string{
 		head + "leaderName: a\nresourceLock: leases":         "<nil>",
+		head + "leaderName: two words":                       "cannot name a lease",
 		head + "leadrName: a":                                `"leaderName"`,
 		head + "leaderName: a\nresourceLock: endpoints":      "use leases",
 		head + "leaderName: a\ncontrollerLeaders: [name: x]": "controllerLeaders[0].component",

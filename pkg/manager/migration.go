@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/validation"
 	cmconfig "k8s.io/controller-manager/config"
 	cmconfigv1 "k8s.io/controller-manager/config/v1"
 	migrationconfig "k8s.io/controller-manager/pkg/leadermigration/config"
@@ -55,6 +56,9 @@ func parseMigration(data []byte) (*cmconfig.LeaderMigrationConfiguration, error)
 	}
 	if problems := migrationconfig.ValidateLeaderMigrationConfiguration(migration); len(problems) > 0 {
 		return nil, problems.ToAggregate()
+	}
+	if len(validation.IsDNS1123Subdomain(migration.LeaderName)) > 0 {
+		return nil, fmt.Errorf("leaderName %q cannot name a lease: use letters, digits and inner hyphens", file.LeaderName)
 	}
 	return migration, nil
 }
