@@ -25,8 +25,12 @@ import (
 	"github.com/tropopause/tropopause/pkg/manager"
 )
 
-// nodeBatchDelay gathers Node changes, since each batch costs a walk over all Nodes.
-const nodeBatchDelay = 250 * time.Millisecond
+// Each batch of Node changes sends all Nodes to every balancer. Batches are therefore
+// spaced by the number of Nodes, or a burst would cost the square of that number.
+const (
+	nodeBatchDelay      = 250 * time.Millisecond
+	batchSpacingPerNode = 2 * time.Millisecond
+)
 
 type options struct {
 	workers  int32
@@ -71,6 +75,9 @@ type controller struct {
 	backends *backends
 	records  *records
 	worker   *manager.Worker[cache.ObjectName]
+	// batches has one key, and so turns many Node changes into one walk over the Services.
+	batches   *manager.Worker[struct{}]
+	nextBatch time.Time
 }
 
 func setUp(loop *manager.Loop, cl *cloud.Cloud, o options) error {
@@ -97,12 +104,11 @@ func setUp(loop *manager.Loop, cl *cloud.Cloud, o options) error {
 		MaxBackoff:  min(5*time.Minute, cl.SweepPeriod),
 		Sync:        c.sync,
 	})
-	// One key turns a burst of Node changes into one walk over the Services.
-	nodeChanges := manager.NewWorker(loop, manager.WorkerSpec[struct{}]{Name: "node", Sync: c.spreadBackends})
+	c.batches = manager.NewWorker(loop, manager.WorkerSpec[struct{}]{Name: "node", Sync: c.spreadBackends})
 	manager.Watch(loop, services.Informer(), c.serviceChanged)
 	manager.Watch(loop, nodes.Informer(), func(before, after *v1.Node) {
 		if c.backends.nodeChanged(before, after) {
-			nodeChanges.AddAfter(struct{}{}, nodeBatchDelay)
+			c.backendsChanged()
 		}
 	})
 	loop.Every(cl.SweepPeriod, func() {
@@ -126,10 +132,20 @@ func (c *controller) serviceChanged(before, after *v1.Service) {
 	}
 }
 
+func (c *controller) backendsChanged() { c.batches.AddAfter(struct{}{}, nodeBatchDelay) }
+
 func (c *controller) spreadBackends(context.Context, struct{}) error {
-	defer func(began time.Time) { nodeSyncSeconds.Observe(time.Since(began).Seconds()) }(time.Now())
-	for _, key := range c.records.withOtherBackends(c.backends) {
+	began := time.Now()
+	if began.Before(c.nextBatch) {
+		return manager.Wait(c.nextBatch.Sub(began), "gathering changes of Nodes")
+	}
+	stale, nodes := c.records.withOtherBackends(c.backends)
+	for _, key := range stale {
 		c.worker.Add(key)
 	}
+	if len(stale) > 0 {
+		c.nextBatch = began.Add(time.Duration(nodes) * batchSpacingPerNode)
+	}
+	nodeSyncSeconds.Observe(time.Since(began).Seconds())
 	return nil
 }

@@ -61,18 +61,18 @@ func (r *records) markForSweep() []cache.ObjectName {
 	return keys
 }
 
-func (r *records) withOtherBackends(b *backends) []cache.ObjectName {
+// withOtherBackends also returns how many backends there are, if any Service needs them.
+func (r *records) withOtherBackends(b *backends) (keys []cache.ObjectName, count int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if len(r.byService) == 0 {
-		return nil
+		return nil, 0
 	}
-	current := b.current().fingerprint
-	var keys []cache.ObjectName
+	current := b.current()
 	for key, record := range r.byService {
-		if record.backends != current {
+		if record.backends != current.fingerprint {
 			keys = append(keys, key)
 		}
 	}
-	return keys
+	return keys, len(current.nodes)
 }

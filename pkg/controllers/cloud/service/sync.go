@@ -65,7 +65,7 @@ func (c *controller) reconcile(ctx context.Context, service *v1.Service, last re
 	defer func() {
 		// The set may have changed and changed back meanwhile, which queues nothing.
 		if c.backends.current().fingerprint != backends.fingerprint {
-			c.worker.Add(cache.MetaObjectToName(cached))
+			c.backendsChanged()
 		}
 	}()
 	switch {
