@@ -22,6 +22,41 @@ type Settings struct {
 	TopologyTypes *regexp.Regexp
 
 	Balancers Balancers
+
+	// Endpoints are in order of precedence.
+	Endpoints []Endpoint
+}
+
+// API names a service that the provider calls, as the SDK does.
+type API string
+
+// The APIs whose endpoints a file can set.
+const (
+	EC2      API = "EC2"
+	Classic  API = "Elastic Load Balancing"
+	Network  API = "Elastic Load Balancing v2"
+	STS      API = "STS"
+	Metadata API = "ec2imds"
+)
+
+// Endpoint replaces the address of one API in one region.
+type Endpoint struct {
+	API    API
+	Region string
+	// URL holds no user, password or query.
+	URL string
+	// SigningName may be empty.
+	SigningRegion, SigningName string
+}
+
+// Endpoint returns the one that the file sets for an API. The metadata service has no region.
+func (s Settings) Endpoint(api API, region string) (Endpoint, bool) {
+	for _, e := range s.Endpoints {
+		if e.API == api && (e.Region == region || api == Metadata) {
+			return e, true
+		}
+	}
+	return Endpoint{}, false
 }
 
 // Balancers are the settings that apply to every load balancer.
