@@ -29,7 +29,9 @@ func main() {
 }
 
 func run(dir string, check bool) error {
-	for _, m := range []manager.Manager{cloudmanager.Declare([]cloudmanager.Provider{{Name: "local"}}), coremanager.Declare()} {
+	// These stand for the binary's providers, whose SDKs take minutes to compile.
+	providers := []cloudmanager.Provider{{Name: "aws", OffByDefault: []string{"cloud-volume-controller"}}, {Name: "local"}}
+	for _, m := range []manager.Manager{cloudmanager.Declare(providers), coremanager.Declare()} {
 		path, page := filepath.Join(dir, m.Name+".md"), render(m)
 		if !check {
 			if err := os.WriteFile(path, page, 0o644); err != nil {
@@ -83,11 +85,17 @@ func writeController(page *bytes.Buffer, c manager.Controller) {
 	}
 	fmt.Fprintf(page, "\n## %s\n\n%s\n\n", c.Name, c.Summary)
 	fmt.Fprintf(page, "- Also called: %s\n- Account without a prefix: %s\n- Watches: %s\n", code(c.Aliases...), code(cmp.Or(c.Account, c.Name)), code(watches...))
+	if c.OffByDefault {
+		page.WriteString("- Runs only if `--controllers` names it\n")
+	}
 	if c.EventSource != "" {
 		fmt.Fprintf(page, "- Writes events as: %s\n", code(c.EventSource))
 	}
 	for _, rule := range c.Rules {
 		fmt.Fprintf(page, "- May %s: %s\n", strings.Join(rule.Verbs, ", "), code(rule.Resources...))
+	}
+	for _, rule := range c.OptionalRules {
+		fmt.Fprintf(page, "- May, but need not, %s: %s\n", strings.Join(rule.Verbs, ", "), code(rule.Resources...))
 	}
 }
 

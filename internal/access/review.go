@@ -68,6 +68,19 @@ func (i *Identity) Check(loop string) error {
 	return errors.New(strings.Join(slices.Compact(lines), "\n"))
 }
 
+// Refused asks now, and describes the first permission that is withheld. No answer is no refusal.
+func (i *Identity) Refused(ctx context.Context, loop string, permissions []Permission) error {
+	for _, p := range permissions {
+		if refusal, _ := i.ask(ctx, p); refusal != "" {
+			i.learnUsername(ctx)
+			i.mu.Lock()
+			defer i.mu.Unlock()
+			return errors.New(i.explain(loop, p, refusal))
+		}
+	}
+	return nil
+}
+
 func (i *Identity) explain(loop string, p Permission, refusal string) string {
 	return fmt.Sprintf("%s, as %s, may not %s %s: %s; %s", loop, i.displayName(), p.Verb, p.target(), refusal, i.remedy)
 }

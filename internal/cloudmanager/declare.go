@@ -4,6 +4,8 @@ package cloudmanager
 
 import (
 	"context"
+	"errors"
+	"io"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -11,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	upstream "k8s.io/cloud-provider"
 	stock "k8s.io/cloud-provider/options"
+	"k8s.io/klog/v2"
 
 	"github.com/tropopause/tropopause/internal/access"
 	"github.com/tropopause/tropopause/internal/cloud"
@@ -19,6 +22,7 @@ import (
 	"github.com/tropopause/tropopause/pkg/controllers/cloud/orphan"
 	"github.com/tropopause/tropopause/pkg/controllers/cloud/route"
 	"github.com/tropopause/tropopause/pkg/controllers/cloud/service"
+	"github.com/tropopause/tropopause/pkg/controllers/cloud/tagging"
 	"github.com/tropopause/tropopause/pkg/controllers/cloud/volume"
 	"github.com/tropopause/tropopause/pkg/manager"
 )
@@ -28,31 +32,35 @@ func Declare(providers []Provider) manager.Manager {
 	c := &cloud.Cloud{}
 	choice := &choice{providers: providers}
 	var provider upstream.Interface
+	controllers := []manager.Controller{
+		node.Controller(c),
+		nodelifecycle.Controller(c),
+		route.Controller(c),
+		service.Controller(c),
+		volume.Controller(c),
+		orphan.Controller(c),
+		tagging.Controller(c),
+	}
 	return manager.Manager{
-		Name:       "cloud-controller-manager",
-		Summary:    "Runs the loops that connect a Kubernetes cluster to its cloud: nodes, routes, load balancers and volumes.",
-		SecurePort: upstream.CloudControllerManagerPort,
-		Controllers: []manager.Controller{
-			node.Controller(c),
-			nodelifecycle.Controller(c),
-			route.Controller(c),
-			service.Controller(c),
-			volume.Controller(c),
-			orphan.Controller(c),
-		},
+		Name:         "cloud-controller-manager",
+		Summary:      "Runs the loops that connect a Kubernetes cluster to its cloud: nodes, routes, load balancers and volumes.",
+		SecurePort:   upstream.CloudControllerManagerPort,
+		Controllers:  controllers,
+		OffByDefault: func() ([]string, error) { return choice.offByDefault(controllers) },
 		Flags: func(fs *pflag.FlagSet) {
 			choice.addFlags(fs)
 			c.AddFlags(fs)
 		},
-		StockFlags: stockFlags(),
-		Rules:      []rbacv1.PolicyRule{access.Rule("", "namespaces", "get", metav1.NamespaceSystem)},
-		Accounts:   choice.accounts,
-		Trim:       c.Trim,
-		Prepare: func(context.Context) (err error) {
+		StockFlags:  stockFlags(),
+		Rules:       []rbacv1.PolicyRule{access.Rule("", "namespaces", "get", metav1.NamespaceSystem)},
+		Accounts:    choice.accounts,
+		Trim:        c.Trim,
+		CheckConfig: func(out io.Writer) error { return errors.Join(c.Validate(), choice.checkConfig(out)) },
+		Prepare: func(ctx context.Context) (err error) {
 			if err := c.Validate(); err != nil {
 				return err
 			}
-			if provider, err = choice.open(); err == nil {
+			if provider, err = choice.open(klog.FromContext(ctx)); err == nil {
 				c.Use(provider)
 			}
 			return err

@@ -1,28 +1,31 @@
 package cloudmanager
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/spf13/pflag"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	upstream "k8s.io/cloud-provider"
+	"k8s.io/klog/v2"
 
-	"github.com/tropopause/tropopause/internal/configfile"
 	"github.com/tropopause/tropopause/internal/suggest"
+	"github.com/tropopause/tropopause/pkg/cloudprovider"
 	"github.com/tropopause/tropopause/pkg/manager"
 )
 
 // Provider mirrors ccm.Provider, which documents it.
 type Provider struct {
-	Name     string
-	New      upstream.Factory
-	Accounts []manager.Account
+	Name         string
+	New          upstream.Factory
+	Accounts     []manager.Account
+	CheckConfig  cloudprovider.ConfigChecker
+	OffByDefault []string
 }
 
 // choice is the provider that the flags pick.
@@ -34,7 +37,13 @@ type choice struct {
 }
 
 func (c *choice) addFlags(fs *pflag.FlagSet) {
-	fs.StringVar(&c.name, "cloud-provider", "", "The provider to run. Required. This binary has: "+strings.Join(c.names(), ", ")+".")
+	usage := "The provider to run. Required. This binary has: " + strings.Join(c.names(), ", ") + "."
+	for _, provider := range c.providers {
+		if len(provider.OffByDefault) > 0 {
+			usage += fmt.Sprintf(" With %s, --controllers=* leaves out %s.", provider.Name, strings.Join(provider.OffByDefault, ", "))
+		}
+	}
+	fs.StringVar(&c.name, "cloud-provider", "", usage)
 	fs.StringVar(&c.configFile, "cloud-config", "", "The provider's configuration file, of at most 1 MiB.")
 	fs.BoolVar(&c.allowUntagged, "allow-untagged-cloud", false, "Run even if the provider has no cluster ID.")
 }
@@ -68,33 +77,80 @@ func (c *choice) find() (Provider, error) {
 	return Provider{}, fmt.Errorf("--cloud-provider: unknown provider %q: %s", c.name, hint)
 }
 
-// accounts needs no --cloud-provider, so that a bare rbac command works.
-func (c *choice) accounts() ([]manager.Account, error) {
-	if c.name == "" && len(c.providers) == 1 {
-		return c.providers[0].Accounts, nil
-	} else if c.name == "" {
-		return nil, nil
+// candidates are all the providers if none is named, so that the output of a bare rbac
+// command serves whichever runs.
+func (c *choice) candidates() ([]Provider, error) {
+	if c.name == "" {
+		return c.providers, nil
 	}
-	provider, err := c.find()
-	return provider.Accounts, err
-}
-
-func (c *choice) open() (opened upstream.Interface, err error) {
 	provider, err := c.find()
 	if err != nil {
 		return nil, err
 	}
-	source := "--cloud-provider " + provider.Name
-	var config io.Reader
-	if c.configFile != "" {
-		text, err := configfile.Read(c.configFile)
-		if err != nil {
-			return nil, fmt.Errorf("--cloud-config: %w", err)
+	return []Provider{provider}, nil
+}
+
+// accounts merges those of one name, which share a role.
+func (c *choice) accounts() ([]manager.Account, error) {
+	providers, err := c.candidates()
+	var merged []manager.Account
+	for _, provider := range providers {
+		for _, account := range provider.Accounts {
+			i := slices.IndexFunc(merged, func(a manager.Account) bool { return a.Name == account.Name })
+			if i < 0 {
+				merged = append(merged, account)
+				continue
+			}
+			merged[i].Rules = slices.Concat(merged[i].Rules, account.Rules)
+			merged[i].Watches = slices.Concat(merged[i].Watches, account.Watches)
 		}
-		config, source = bytes.NewReader(text), "--cloud-config "+c.configFile
+	}
+	return merged, err
+}
+
+// offByDefault names the controllers that every candidate leaves out.
+func (c *choice) offByDefault(controllers []manager.Controller) ([]string, error) {
+	providers, err := c.candidates()
+	if err != nil {
+		return nil, err
+	}
+	var known, off []string
+	for _, controller := range controllers {
+		names := append([]string{controller.Name}, controller.Aliases...)
+		known = append(known, names...)
+		runs := func(provider Provider) bool {
+			return !slices.ContainsFunc(names, func(name string) bool { return slices.Contains(provider.OffByDefault, name) })
+		}
+		if len(providers) > 0 && !slices.ContainsFunc(providers, runs) {
+			off = append(off, controller.Name)
+		}
+	}
+	for _, provider := range providers {
+		for _, name := range provider.OffByDefault {
+			if !slices.Contains(known, name) {
+				return nil, fmt.Errorf("the provider %s has the unknown controller %q in OffByDefault: %s", provider.Name, name, suggest.Hint(name, known))
+			}
+		}
+	}
+	return off, nil
+}
+
+func (c *choice) open(logger klog.Logger) (opened upstream.Interface, err error) {
+	provider, err := c.find()
+	if err != nil {
+		return nil, err
+	}
+	config, err := readConfig(c.configFile)
+	if err != nil {
+		return nil, err
+	}
+	// The warnings go first, since an ignored key may be why New fails.
+	report, checkErr := config.check(provider)
+	for _, warning := range report.Warnings {
+		logger.Info("Configuration warning", "file", config.path, "warning", warning)
 	}
 	err = contain(func() (err error) {
-		switch opened, err = provider.New(config); {
+		switch opened, err = provider.New(config.reader()); {
 		case err != nil:
 			return err
 		case opened == nil:
@@ -104,8 +160,13 @@ func (c *choice) open() (opened upstream.Interface, err error) {
 		}
 		return nil
 	})
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", source, err)
+	switch {
+	case err != nil && config.path == "":
+		return nil, fmt.Errorf("--cloud-provider %s: %w", provider.Name, err)
+	case err != nil:
+		return nil, fmt.Errorf("--cloud-config %s: %w", config.path, err)
+	case checkErr != nil:
+		logger.Error(checkErr, "The provider accepts a configuration that fails its check", "file", config.path)
 	}
 	return opened, nil
 }

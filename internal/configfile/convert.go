@@ -49,6 +49,10 @@ func (p place) errorf(node *yaml.Node, format string, args ...any) error {
 type converter struct {
 	// budget bounds the work, which aliases could otherwise make exponential.
 	budget int
+	// lines, if set, gets the line of each field by its path. A field's mistake then
+	// goes to mistakes, and the work goes on without that field.
+	lines    map[string]int
+	mistakes []error
 }
 
 func newConverter(size int) *converter {
@@ -162,15 +166,19 @@ func (c *converter) object(node *yaml.Node, target reflect.Type, at place) (map[
 			continue
 		}
 		name, valueType, here, err := match(key, target, fields, at)
-		if err != nil {
-			return nil, err
+		if first, seen := lines[name]; err == nil && seen {
+			err = here.errorf(key, "already set on line %d; remove one of the two", first)
+		} else if err == nil {
+			lines[name] = key.Line
+			if c.lines != nil && c.lines[here.path] == 0 {
+				c.lines[here.path] = key.Line
+			}
+			object[name], err = c.convert(pair[1], valueType, here)
 		}
-		if first, seen := lines[name]; seen {
-			return nil, here.errorf(key, "already set on line %d; remove one of the two", first)
-		}
-		lines[name] = key.Line
-		if object[name], err = c.convert(pair[1], valueType, here); err != nil {
+		if err != nil && c.lines == nil {
 			return nil, err
+		} else if err != nil {
+			c.mistakes = append(c.mistakes, err)
 		}
 	}
 	return object, c.merge(object, merged, target, at)

@@ -24,6 +24,22 @@ func Unmarshal(data []byte, into any) error {
 	return json.Unmarshal(converted, into)
 }
 
+// UnmarshalAll is Unmarshal, but goes on past a field that is wrong, and joins the
+// mistakes. It also gives the line of each field by its path, such as "spec.count", or nil
+// if a mistake left nothing to read.
+func UnmarshalAll(data []byte, into any) (lines map[string]int, err error) {
+	c := newConverter(len(data))
+	c.lines = map[string]int{}
+	converted, err := c.document(data, into)
+	if err == nil {
+		err = json.Unmarshal(converted, into)
+	}
+	if err != nil {
+		return nil, errors.Join(append(c.mistakes, err)...)
+	}
+	return c.lines, errors.Join(c.mistakes...)
+}
+
 // ToJSON converts one YAML or JSON document to JSON that fits the type of shape.
 // Keys match the type's json tags in any letter case, and are written as the
 // tags have them; the keys of maps stay as they are. A text field gets any
@@ -32,6 +48,10 @@ func Unmarshal(data []byte, into any) error {
 // An error is one line with the line number and the field's path. The caller
 // adds the file's name.
 func ToJSON(data []byte, shape any) ([]byte, error) {
+	return newConverter(len(data)).document(data, shape)
+}
+
+func (c *converter) document(data []byte, shape any) ([]byte, error) {
 	text, err := ReadFrom(bytes.NewReader(data))
 	if err != nil {
 		return nil, err
@@ -47,7 +67,7 @@ func ToJSON(data []byte, shape any) ([]byte, error) {
 	if target == nil {
 		target = reflect.TypeFor[any]()
 	}
-	value, err := newConverter(len(text)).convert(root, target, place{})
+	value, err := c.convert(root, target, place{})
 	if err != nil {
 		return nil, err
 	}

@@ -80,8 +80,24 @@ func (e *Env) launch(command Command, args []string, proxy *proxy) *Process {
 	p := &Process{proxy: proxy, env: e, command: command, args: args, exited: make(chan struct{})}
 	args = append([]string{"--leader-elect=false", "--use-service-account-credentials", "--service-account-prefix=" + Prefix}, args...)
 	e.applyRBAC(command, args)
-
 	cmd := command()
+	p.run(cmd, lastValue(args, "--service-account-namespace=", metav1.NamespaceSystem), lastValue(args, "--service-account-prefix=", "")+cmd.Name(), args)
+	return p
+}
+
+// StartAs is Start under a service account of kube-system whose roles the test has made.
+// It applies no RBAC and adds no flag for accounts or election. The process cannot be restarted.
+func (e *Env) StartAs(account string, command Command, args ...string) *Process {
+	e.t.Helper()
+	p := &Process{proxy: e.newProxy(-1, nil), env: e, exited: make(chan struct{})}
+	p.run(command(), metav1.NamespaceSystem, account, args)
+	p.WaitUntilReady()
+	return p
+}
+
+func (p *Process) run(cmd *cobra.Command, namespace, account string, args []string) {
+	e := p.env
+	e.t.Helper()
 	// On an address of its own, no other test can take the port before the manager does.
 	host, port := fmt.Sprintf("127.0.%d.%d", 1+rand.N(254), 1+rand.N(254)), strconv.Itoa(Must(process.FreePort(0))(e.t))
 	p.URL = "https://" + host + ":" + port
@@ -89,7 +105,7 @@ func (e *Env) launch(command Command, args []string, proxy *proxy) *Process {
 	cmd.SetArgs(slices.Concat(Must(e.ControlPlane.ServingArgs(host, host))(e.t), []string{
 		"--bind-address=" + host,
 		"--secure-port=" + port,
-		"--kubeconfig=" + p.writeKubeconfig(lastValue(args, "--service-account-namespace=", metav1.NamespaceSystem), lastValue(args, "--service-account-prefix=", "")+cmd.Name()),
+		"--kubeconfig=" + p.writeKubeconfig(namespace, account),
 		"--client-ca-file=" + e.ControlPlane.CAFile(),
 		"--authentication-skip-lookup",
 	}, args))
@@ -112,7 +128,6 @@ func (e *Env) launch(command Command, args []string, proxy *proxy) *Process {
 			e.t.Logf("the manager's log:\n%s", p.Logs())
 		}
 	})
-	return p
 }
 
 func lastValue(args []string, flag, value string) string {

@@ -3,6 +3,7 @@ package looptest
 import (
 	"bytes"
 	"cmp"
+	"slices"
 
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -40,7 +41,7 @@ func (e *Env) applyRBAC(command Command, args []string) {
 // what lets an admin swap the image and leave RBAC alone.
 func (e *Env) AssertFitsBuiltInRole(c manager.Controller) {
 	e.t.Helper()
-	rules := c.Rules
+	rules := slices.Concat(c.Rules, c.OptionalRules)
 	if c.EventSource != "" {
 		rules = append([]rbacv1.PolicyRule{access.Rule("", "events", "create patch")}, rules...)
 	}

@@ -12,6 +12,7 @@ import (
 	upstream "k8s.io/cloud-provider"
 
 	"github.com/tropopause/tropopause/internal/cloudmanager"
+	"github.com/tropopause/tropopause/pkg/cloudprovider"
 	"github.com/tropopause/tropopause/pkg/manager"
 )
 
@@ -25,6 +26,11 @@ type Provider struct {
 	// Accounts are those that the provider asks the client builder for. The rbac
 	// command prints them.
 	Accounts []manager.Account
+	// CheckConfig serves the check-config command, and the manager logs its warnings
+	// at start-up. It may be nil.
+	CheckConfig cloudprovider.ConfigChecker
+	// OffByDefault names controllers that --controllers=* leaves out for this provider.
+	OffByDefault []string
 }
 
 // NewCommand returns the cloud-controller-manager command. A provider that has

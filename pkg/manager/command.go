@@ -59,6 +59,10 @@ func NewCommand(m Manager) *cobra.Command {
 	columns, _, _ := term.TerminalSize(cmd.OutOrStdout())
 	cliflag.SetUsageAndHelpFunc(cmd, o.flags, columns)
 	cmd.AddCommand(newRBACCommand(o, columns))
+	if m.CheckConfig != nil {
+		cmd.Long += "\nRun '" + m.Name + " check-config' with the same flags to check them and the configuration, offline."
+		cmd.AddCommand(newCheckCommand(o, columns))
+	}
 	return cmd
 }
 

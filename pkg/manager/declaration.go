@@ -2,7 +2,9 @@ package manager
 
 import (
 	"context"
+	"io"
 	"slices"
+	"time"
 
 	"github.com/spf13/pflag"
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -36,20 +38,24 @@ type Controller struct {
 	Watches []schema.GroupVersionResource
 	// Rules cover every request that the loop makes through Loop.Client.
 	Rules []rbacv1.PolicyRule
+	// OptionalRules cover requests that the loop can do without. They are granted like
+	// Rules, and never affect readiness. One for events replaces that of EventSource.
+	OptionalRules []rbacv1.PolicyRule
 
 	// Flags adds the loop's own flags. It may be nil.
 	Flags func(*pflag.FlagSet)
 	// Validate checks them at start-up, if the loop is selected. It may be nil.
 	Validate func() error
 	// Setup runs once the process leads, before any cache has loaded. It adds
-	// handlers and workers to the loop, and makes no request. An error stops the
-	// process, unless it comes from Skip.
+	// handlers and workers to the loop, and makes no request but through
+	// Loop.Permitted. An error stops the process, unless it comes from Skip.
 	Setup func(context.Context, *Loop) error
 }
 
-// rules adds what the declaration implies to what it states.
+// rules are those that the loop needs: what the declaration states, and what it implies.
 func (c *Controller) rules() []rbacv1.PolicyRule {
-	if c.EventSource == "" {
+	forEvents := func(rule rbacv1.PolicyRule) bool { return slices.Contains(rule.Resources, "events") }
+	if c.EventSource == "" || slices.ContainsFunc(c.OptionalRules, forEvents) {
 		return c.Rules
 	}
 	return append(slices.Clone(c.Rules), access.Rule("", "events", "create patch"))
@@ -84,6 +90,9 @@ type Manager struct {
 	// Uncovered are names that --controllers accepts although the binary has no
 	// such loop, so that a stock command line keeps working.
 	Uncovered []string
+	// OffByDefault gives the Name of each further controller that --controllers=*
+	// leaves out. It is called after the flags are parsed, and may be nil.
+	OffByDefault func() ([]string, error)
 
 	// Flags adds flags that belong to no one loop. It may be nil.
 	Flags func(*pflag.FlagSet)
@@ -97,6 +106,9 @@ type Manager struct {
 	// called after the flags are parsed, and may be nil.
 	Accounts func() ([]Account, error)
 
+	// CheckConfig, if set, adds the check-config command. It judges what Prepare would
+	// read, makes no request, and writes a description. Each line of its error is one mistake.
+	CheckConfig func(io.Writer) error
 	// Prepare runs once at start-up, on standbys too. It may be nil.
 	Prepare func(context.Context) error
 	// Trim drops what no loop reads from an object on its way into a shared cache.
@@ -106,6 +118,9 @@ type Manager struct {
 	// the loops stop. The process is not ready meanwhile, and not live if a Step in
 	// it hangs. It may be nil.
 	Lead func(context.Context, Process) error
+
+	// stopTimeout is zero outside tests.
+	stopTimeout time.Duration
 }
 
 // Account is a service account that belongs to no loop.

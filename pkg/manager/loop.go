@@ -19,6 +19,7 @@ import (
 	"k8s.io/client-go/tools/record"
 	"k8s.io/klog/v2"
 
+	"github.com/tropopause/tropopause/internal/access"
 	"github.com/tropopause/tropopause/internal/loopstatus"
 )
 
@@ -38,6 +39,8 @@ type Loop struct {
 	Events record.EventRecorder
 
 	controller *Controller
+	process    *access.Identity
+	account    *access.Identity
 	caches     map[schema.GroupResource]cache.SharedIndexInformer
 	handlers   []cache.DoneChecker
 	setupErr   error
@@ -86,6 +89,21 @@ func Watch[T metav1.Object](loop *Loop, informer cache.SharedIndexInformer, chan
 		return
 	}
 	loop.handlers = append(loop.handlers, registration.HasSyncedChecker())
+}
+
+// Permitted returns an error that names a permission, and the remedy, if the API server
+// says that the loop lacks one. A loop that is only an extra calls it in Setup and then
+// skips, so that a role written for another manager leaves the process ready.
+func (l *Loop) Permitted(ctx context.Context) error {
+	// The other loops wait meanwhile.
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	c := l.controller
+	// The process is first, since asking as the account may create it.
+	if err := l.process.Refused(ctx, c.Name, access.Expand("", c.watchRules()...)); err != nil {
+		return err
+	}
+	return l.account.Refused(ctx, c.Name, access.Expand("", c.rules()...))
 }
 
 // OnStart runs start after the caches have loaded and before any worker. An

@@ -57,7 +57,7 @@ func (s *selection) rbacObjects(o *options, user string) ([]any, error) {
 			subject = p.serviceAccount(h.account)
 			minted.Insert(h.account)
 		}
-		p.grantEverywhere(h.role, subject, h.declared.rules())
+		p.grantEverywhere(h.role, subject, slices.Concat(h.declared.rules(), h.declared.OptionalRules))
 	}
 
 	p.grantEverywhere(o.manager.Name, process, append(slices.Concat(mergeWatches(watches), o.manager.Rules),

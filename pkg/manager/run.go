@@ -1,6 +1,7 @@
 package manager
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -81,17 +82,8 @@ func run(ctx context.Context, o *options) error {
 }
 
 func newRunner(ctx context.Context, o *options) (*runner, error) {
-	selected, err := o.selectControllers()
+	selected, err := o.selectAndValidate()
 	if err != nil {
-		return nil, err
-	}
-	problems := []error{o.validate()}
-	for _, s := range selected.slots {
-		if validate := s.controller.Validate; validate != nil {
-			problems = append(problems, validate())
-		}
-	}
-	if err := errors.Join(problems...); err != nil {
 		return nil, err
 	}
 	o.applyMetricsFlags()
@@ -215,7 +207,7 @@ func (r *runner) runLoops(ctx, informersCtx context.Context, migrated bool) erro
 	select {
 	case err := <-stopped:
 		return err
-	case <-time.After(stopTimeout):
+	case <-time.After(cmp.Or(r.options.manager.stopTimeout, stopTimeout)):
 		return errStillRunning
 	}
 }

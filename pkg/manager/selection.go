@@ -2,6 +2,7 @@ package manager
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -17,6 +18,20 @@ type selection struct {
 	uncovered []string
 	// migrationLease is empty without leader migration.
 	migrationLease string
+}
+
+// selectAndValidate checks the common flags and those of each selected loop.
+func (o *options) selectAndValidate() (*selection, error) {
+	selected, err := o.selectControllers()
+	problems := []error{err, o.validate()}
+	if err == nil {
+		for _, s := range selected.slots {
+			if validate := s.controller.Validate; validate != nil {
+				problems = append(problems, validate())
+			}
+		}
+	}
+	return selected, errors.Join(problems...)
 }
 
 func (o *options) selectControllers() (*selection, error) {
@@ -61,6 +76,12 @@ func (c *Controller) answersTo(name string) bool {
 // choose reads --controllers. The first mention of a controller decides, and *
 // stands for those that are on by default and not mentioned at all.
 func choose(m *Manager, list []string) (wanted []*Controller, uncovered []string, err error) {
+	var leftOut []string
+	if m.OffByDefault != nil {
+		if leftOut, err = m.OffByDefault(); err != nil {
+			return nil, nil, err
+		}
+	}
 	decided := map[string]bool{}
 	star := false
 	for _, item := range list {
@@ -80,7 +101,7 @@ func choose(m *Manager, list []string) (wanted []*Controller, uncovered []string
 	}
 	for i := range m.Controllers {
 		c := &m.Controllers[i]
-		if on, mentioned := decided[c.Name]; on || !mentioned && star && !c.OffByDefault {
+		if on, mentioned := decided[c.Name]; on || !mentioned && star && !c.OffByDefault && !slices.Contains(leftOut, c.Name) {
 			wanted = append(wanted, c)
 		}
 	}

@@ -50,6 +50,8 @@ func (s *slot) setUp(ctx context.Context, clients *clients, factory informers.Sh
 		Config:     identity.Config(c.Name),
 		Informers:  factory,
 		controller: c,
+		process:    clients.process,
+		account:    identity,
 		caches:     map[schema.GroupResource]cache.SharedIndexInformer{},
 	}
 	if loop.Client, err = kubernetes.NewForConfig(loop.Config); err != nil {

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -40,7 +41,9 @@ func Controller(c *cloud.Cloud) manager.Controller {
 		Account:     "node-controller",
 		EventSource: "cloud-node-controller",
 		Watches:     []schema.GroupVersionResource{v1.SchemeGroupVersion.WithResource("nodes")},
-		Rules:       []rbacv1.PolicyRule{access.Rule("", "nodes nodes/status", "patch update")},
+		Rules:       []rbacv1.PolicyRule{access.Rule("", "nodes", "patch update"), access.Rule("", "nodes/status", "patch")},
+		// Vendors' roles seldom have this, and it only saves the API server some work.
+		OptionalRules: []rbacv1.PolicyRule{access.Rule("", "nodes/status", "update")},
 		Flags: func(fs *pflag.FlagSet) {
 			fs.Int32Var(&o.workers, "concurrent-node-syncs", 0, "Nodes initialised at once. 0 means 32.")
 			fs.Int32Var(&o.refreshWorkers, "concurrent-node-status-updates", 0, "Nodes refreshed at once. 0 follows --concurrent-node-syncs if that is set, and otherwise means 8, or 1 for a provider that does not declare concurrent calls safe.")
@@ -64,6 +67,8 @@ type controller struct {
 	server    serverAge
 	arrivals  *manager.Worker[string]
 	refreshes *manager.Worker[string]
+	// statusRefused is set once an update of a Node's status has been forbidden.
+	statusRefused atomic.Bool
 
 	mu           sync.Mutex
 	waiting      map[string]arrival

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/version"
 	"k8s.io/client-go/kubernetes"
 	baseversion "k8s.io/component-base/version"
+	"k8s.io/klog/v2"
 
 	"github.com/tropopause/tropopause/internal/patch"
 )
@@ -48,15 +49,9 @@ func noNewerThanClient(serverVersion string) bool {
 // once the taint goes, so that write is the last.
 func (c *controller) writeInitialization(ctx context.Context, node *v1.Node, addresses []v1.NodeAddress, finish func(*v1.Node) *v1.Node) (written *v1.Node, err error) {
 	nodes, whole := c.loop.Client.CoreV1().Nodes(), c.server.allowsUpdates(ctx, c.loop.Client)
-	if whole && !slices.Equal(addresses, node.Status.Addresses) {
-		addressed := *node
-		addressed.Status.Addresses = addresses
-		// After a conflict with the kubelet, the patch below does the work.
-		if written, err = nodes.UpdateStatus(ctx, &addressed, metav1.UpdateOptions{}); err == nil {
-			c.loop.Wrote(ctx, written)
-			node = written
-		} else if !apierrors.IsConflict(err) {
-			return nil, fmt.Errorf("setting addresses: %w", err)
+	if whole {
+		if node, err = c.tryUpdatingAddresses(ctx, node, addresses); err != nil {
+			return nil, err
 		}
 	}
 	if node, err = c.setAddresses(ctx, node, addresses); err != nil {
@@ -75,6 +70,29 @@ func (c *controller) writeInitialization(ctx context.Context, node *v1.Node, add
 	}
 	c.loop.Wrote(ctx, written)
 	return written, nil
+}
+
+// tryUpdatingAddresses returns the Node unchanged if a patch must do the work: after a
+// conflict with the kubelet, or under a role that allows only patches.
+func (c *controller) tryUpdatingAddresses(ctx context.Context, node *v1.Node, addresses []v1.NodeAddress) (*v1.Node, error) {
+	if c.statusRefused.Load() || slices.Equal(addresses, node.Status.Addresses) {
+		return node, nil
+	}
+	addressed := *node
+	addressed.Status.Addresses = addresses
+	written, err := c.loop.Client.CoreV1().Nodes().UpdateStatus(ctx, &addressed, metav1.UpdateOptions{})
+	switch {
+	case err == nil:
+		c.loop.Wrote(ctx, written)
+		return written, nil
+	case apierrors.IsForbidden(err):
+		if !c.statusRefused.Swap(true) {
+			klog.FromContext(ctx).Info("Updating nodes/status is forbidden, so addresses are patched, which is a little slower", "err", err)
+		}
+	case !apierrors.IsConflict(err):
+		return nil, fmt.Errorf("setting addresses: %w", err)
+	}
+	return node, nil
 }
 
 func (c *controller) setLabels(ctx context.Context, node *v1.Node, labels map[string]string) error {

@@ -54,7 +54,7 @@ func Controller(c *cloud.Cloud) manager.Controller {
 			fs.DurationVar(&o.grace, "orphan-grace-period", time.Hour, "How long this process must have seen an orphan before it may delete it.")
 		},
 		Validate: func() error { return cloud.Positive("--orphan-grace-period", o.grace) },
-		Setup:    func(_ context.Context, loop *manager.Loop) error { return setUp(loop, c, o) },
+		Setup:    func(ctx context.Context, loop *manager.Loop) error { return setUp(ctx, loop, c, o) },
 	}
 }
 
@@ -83,9 +83,14 @@ type orphan struct {
 	since, announced time.Time
 }
 
-func setUp(loop *manager.Loop, cl *cloud.Cloud, o options) error {
+func setUp(ctx context.Context, loop *manager.Loop, cl *cloud.Cloud, o options) error {
 	if !cl.HasInventory() {
-		return manager.Skip("the provider cannot list what it made, or reading the kube-system namespace was forbidden: then apply the RBAC and restart")
+		return manager.Skip("orphans are not reported: either the provider cannot list what it made, or the manager may not get the namespace kube-system; " +
+			"for the latter, apply the output of 'cloud-controller-manager rbac' and restart")
+	}
+	// No stock role has this loop's rights, and a swap must not need them.
+	if err := loop.Permitted(ctx); err != nil {
+		return manager.Skip("orphans are not reported: " + err.Error() + " and restart")
 	}
 	registerMetrics()
 	core := loop.Informers.Core().V1()
