@@ -3,6 +3,7 @@ package cloud
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/tropopause/tropopause/pkg/cloudprovider"
 )
@@ -55,6 +56,24 @@ func (v *Volumes) Attach(ctx context.Context, attachment cloudprovider.VolumeAtt
 // Detach takes a disk from an instance.
 func (v *Volumes) Detach(ctx context.Context, attachment cloudprovider.VolumeAttachment) error {
 	return v.cloud.write(ctx, "DetachVolume", func(ctx context.Context) error { return v.volumes.DetachVolume(ctx, attachment) })
+}
+
+// CanExpand reports whether Expand may be called.
+func (v *Volumes) CanExpand() bool {
+	_, ok := v.volumes.(cloudprovider.VolumeExpander)
+	return ok
+}
+
+// Expand returns a disk's size once it has at least so many bytes.
+func (v *Volumes) Expand(ctx context.Context, id string, least int64) (bytes int64, err error) {
+	err = v.cloud.write(ctx, "ExpandVolume", func(ctx context.Context) (err error) {
+		bytes, err = v.volumes.(cloudprovider.VolumeExpander).ExpandVolume(ctx, v.cloud.clusterName, cloudprovider.VolumeExpansion{VolumeID: id, Bytes: least})
+		if err == nil && bytes < least {
+			return fmt.Errorf("the provider reported success with %d bytes, of %d asked for", bytes, least)
+		}
+		return err
+	})
+	return bytes, err
 }
 
 // Retain keeps a disk from ever counting as an orphan.

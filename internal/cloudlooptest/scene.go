@@ -34,6 +34,7 @@ type Provider interface {
 	cloudprovider.LeanNodes
 	cloudprovider.LoadBalancerPlanner
 	cloudprovider.ProviderIDs
+	cloudprovider.VolumeExpander
 	cloudprovider.Volumes
 }
 

@@ -122,6 +122,29 @@ func TestADiskIsASparseFileForOneInstanceInItsZone(t *testing.T) {
 	fails(t, errOf(os.Stat(file)), "", "no such file")
 }
 
+func TestADiskGrowsWithItsDataAndNeverShrinks(t *testing.T) {
+	c, ctx := cloudtest.Start(t), t.Context()
+	disk := must(c.Admin.CreateDisk(ctx, cloudapi.DiskSpec{Name: "data", Zone: "a", Bytes: 2}))(t)
+	file := filepath.Join(c.Dir, disk.File)
+	grow := func(bytes int64, want string) {
+		t.Helper()
+		grown := must(c.Admin.GrowDisk(ctx, disk.ID, bytes))(t)
+		c.Restart(t)
+		stored := must(c.Admin.GetDisk(ctx, cloudapi.Ref{ID: disk.ID}))(t)
+		if data := string(must(os.ReadFile(file))(t)); data != want || grown.Bytes != int64(len(want)) || stored.Bytes != grown.Bytes {
+			t.Errorf("growing to %d gives %q, reported as %d bytes and stored as %d; want %q", bytes, data, grown.Bytes, stored.Bytes, want)
+		}
+	}
+	succeeds(t, os.WriteFile(file, []byte("ab"), 0o600))
+	grow(3, "ab\x00")
+	grow(1, "ab\x00")
+	// A kill left the file bigger than the record.
+	succeeds(t, os.WriteFile(file, []byte("abcde"), 0o600))
+	grow(4, "abcde")
+	fails(t, errOf(c.Admin.GrowDisk(ctx, disk.ID, 1<<41)), cloudapi.Invalid, "1 TiB")
+	fails(t, errOf(c.Admin.GrowDisk(ctx, "disk-0", 9)), cloudapi.NotFound, "disk-0")
+}
+
 func TestBadRequestsAreRefused(t *testing.T) {
 	c, ctx := cloudtest.Start(t), t.Context()
 	instance := c.AddInstance(t, "node", "a")

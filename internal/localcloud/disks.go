@@ -15,11 +15,8 @@ import (
 const maxDiskBytes = 1 << 40
 
 func (c *Cloud) createDisk(spec cloudapi.DiskSpec) (cloudapi.Disk, error) {
-	if err := cmp.Or(checkName("disk name", spec.Name), checkLabel("zone", spec.Zone)); err != nil {
+	if err := cmp.Or(checkName("disk name", spec.Name), checkLabel("zone", spec.Zone), checkDiskSize(spec.Bytes)); err != nil {
 		return cloudapi.Disk{}, err
-	}
-	if spec.Bytes <= 0 || spec.Bytes > maxDiskBytes {
-		return cloudapi.Disk{}, cloudapi.Errorf(cloudapi.Invalid, "a disk cannot have %d bytes; ask for more than 0 and at most 1 TiB", spec.Bytes)
 	}
 	if id, taken := c.diskByName[spec.Name]; taken {
 		return cloudapi.Disk{}, cloudapi.Errorf(cloudapi.AlreadyExists, "disk %s already has the name %s", id, spec.Name)
@@ -39,6 +36,13 @@ func (c *Cloud) createDisk(spec cloudapi.DiskSpec) (cloudapi.Disk, error) {
 	c.disks.put(disk.ID, disk)
 	c.diskByName[spec.Name] = disk.ID
 	return disk, nil
+}
+
+func checkDiskSize(bytes int64) error {
+	if bytes <= 0 || bytes > maxDiskBytes {
+		return cloudapi.Errorf(cloudapi.Invalid, "a disk cannot have %d bytes; ask for more than 0 and at most 1 TiB", bytes)
+	}
+	return nil
 }
 
 func createSparseFile(path string, size int64) error {
@@ -103,6 +107,25 @@ func (c *Cloud) releaseDisks(instanceID string) {
 func (c *Cloud) release(disk cloudapi.Disk) {
 	disk.AttachedTo, disk.ReadOnly = "", false
 	c.disks.put(disk.ID, disk)
+}
+
+func (c *Cloud) growDisk(request cloudapi.GrowRequest) (cloudapi.Disk, error) {
+	disk, err := c.disks.get(request.ID)
+	if err = cmp.Or(err, checkDiskSize(request.Bytes)); err != nil || request.Bytes <= disk.Bytes {
+		return disk, err
+	}
+	path := filepath.Join(c.dir, disk.File)
+	file, err := os.Stat(path)
+	if err != nil {
+		return cloudapi.Disk{}, cloudapi.Errorf(cloudapi.Internal, "the data of disk %s is lost: %v", disk.ID, err)
+	}
+	// The file grows before the record does, so after a kill it may be the bigger. It is never cut.
+	disk.Bytes = max(request.Bytes, file.Size())
+	if err := os.Truncate(path, disk.Bytes); err != nil {
+		return cloudapi.Disk{}, cloudapi.Errorf(cloudapi.Exhausted, "growing disk %s: %v", disk.ID, err)
+	}
+	c.disks.put(disk.ID, disk)
+	return disk, nil
 }
 
 func (c *Cloud) tagDisk(request cloudapi.TagRequest) error {

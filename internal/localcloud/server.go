@@ -59,6 +59,7 @@ func (c *Cloud) handlers() map[cloudapi.Operation]handler {
 		cloudapi.OpListDisks:  answer(c, c.disks.page),
 		cloudapi.OpAttachDisk: perform(c, c.attachDisk),
 		cloudapi.OpDetachDisk: perform(c, c.detachDisk),
+		cloudapi.OpGrowDisk:   answer(c, c.growDisk),
 		cloudapi.OpTagDisk:    perform(c, c.tagDisk),
 		cloudapi.OpDeleteDisk: perform(c, c.deleteDisk),
 	}

@@ -3,6 +3,7 @@ package simnode_test
 import (
 	"slices"
 	"testing"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -122,6 +123,27 @@ func (r *rig) createPodWithClaim(id, csiDriver string) {
 	r.createPod(id, func(pod *v1.Pod) {
 		pod.Spec.Volumes = []v1.Volume{{Name: "data", VolumeSource: v1.VolumeSource{PersistentVolumeClaim: &v1.PersistentVolumeClaimVolumeSource{ClaimName: id}}}}
 	})
+}
+
+func TestFinishesTheExpansionOfARunningPodsVolume(t *testing.T) {
+	r := newRig(t)
+	r.config.ClaimInterval = 20 * time.Millisecond
+	r.start().patchNode(`{"spec":{"podCIDRs":["10.1.0.0/24"]}}`)
+	r.patchNode(`{"status":{"volumesAttached":[{"name":"kubernetes.io/csi/`+driver+`^disk-running","devicePath":""}]}}`, "status")
+	claims := r.Client.CoreV1().PersistentVolumeClaims("default")
+	for _, id := range []string{"pending", "running"} {
+		r.createPodWithClaim(id, driver)
+		looptest.Must(claims.Patch(t.Context(), id, types.MergePatchType, []byte(`{"status":{
+			"capacity":{"storage":"1Gi"}, "allocatedResources":{"storage":"2Gi"}, "allocatedResourceStatuses":{"storage":"NodeResizePending"},
+			"conditions":[{"type":"FileSystemResizePending","status":"True"}]}}`), metav1.PatchOptions{}, "status"))(t)
+	}
+	status := func(id string) []any {
+		status := looptest.Must(claims.Get(t.Context(), id, metav1.GetOptions{}))(t).Status
+		return []any{status.Capacity.Storage().String(), len(status.AllocatedResourceStatuses), len(status.Conditions)}
+	}
+	r.Eventually("the claim has its new size", func() error { return expect([]any{"2Gi", 0, 0}, status("running")) })
+	r.requestsDuring(2)
+	check(t, "the claim of a pod that has not started", []any{"1Gi", 1, 1}, status("pending"))
 }
 
 func TestAPodWaitsForItsVolumeAndHoldsItUntilItIsGone(t *testing.T) {

@@ -43,6 +43,9 @@ type Config struct {
 	// LeaseInterval defaults to 10 seconds, and StatusInterval, the heartbeat of a
 	// status that has not changed, to 5 minutes.
 	LeaseInterval, StatusInterval time.Duration
+	// ClaimInterval is how often running pods' claims are read, to see if their disks
+	// have grown. It defaults to 5 seconds.
+	ClaimInterval time.Duration
 	// CSIDriver is the driver that the node claims to have. Empty means none.
 	CSIDriver string
 }
@@ -77,11 +80,12 @@ func run(ctx context.Context, config Config) error {
 		return errors.New("a name and both client configurations are required")
 	case !config.IP.IsLoopback():
 		return fmt.Errorf("%s is not a loopback address", config.IP)
-	case config.LeaseInterval < 0 || config.StatusInterval < 0:
+	case config.LeaseInterval < 0 || config.StatusInterval < 0 || config.ClaimInterval < 0:
 		return errors.New("an interval is negative")
 	}
 	config.LeaseInterval = cmp.Or(config.LeaseInterval, 10*time.Second)
 	config.StatusInterval = cmp.Or(config.StatusInterval, 5*time.Minute)
+	config.ClaimInterval = cmp.Or(config.ClaimInterval, 5*time.Second)
 	client, err := kubernetes.NewForConfig(config.Kubelet)
 	if err != nil {
 		return err
@@ -109,6 +113,7 @@ func run(ctx context.Context, config Config) error {
 		return err
 	}
 	background.Go(func() { repeat(ctx, nil, n.renewLease) })
+	background.Go(func() { repeat(ctx, nil, n.finishExpansions) })
 	repeat(ctx, changed, n.sync)
 	return nil
 }

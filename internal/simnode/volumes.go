@@ -11,19 +11,23 @@ import (
 	"k8s.io/component-helpers/storage/ephemeral"
 )
 
+func claimsOf(pod *v1.Pod) []string {
+	var claims []string
+	for _, volume := range pod.Spec.Volumes {
+		switch {
+		case volume.PersistentVolumeClaim != nil:
+			claims = append(claims, volume.PersistentVolumeClaim.ClaimName)
+		case volume.Ephemeral != nil:
+			claims = append(claims, ephemeral.VolumeClaimName(pod, &volume))
+		}
+	}
+	return claims
+}
+
 // attachableVolumes names the pod's volumes that a controller must attach first.
 func (n *node) attachableVolumes(ctx context.Context, pod *v1.Pod) ([]v1.UniqueVolumeName, error) {
 	var names []v1.UniqueVolumeName
-	for _, volume := range pod.Spec.Volumes {
-		var claim string
-		switch {
-		case volume.PersistentVolumeClaim != nil:
-			claim = volume.PersistentVolumeClaim.ClaimName
-		case volume.Ephemeral != nil:
-			claim = ephemeral.VolumeClaimName(pod, &volume)
-		default:
-			continue
-		}
+	for _, claim := range claimsOf(pod) {
 		source, err := n.attachableSource(ctx, pod.Namespace, claim)
 		if err != nil {
 			return nil, fmt.Errorf("claim %s/%s: %w", pod.Namespace, claim, err)

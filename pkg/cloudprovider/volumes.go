@@ -35,6 +35,24 @@ type Volumes interface {
 	DetachVolume(ctx context.Context, attachment VolumeAttachment) error
 }
 
+// VolumeExpander is offered, beside Volumes, by a provider whose disks can grow. The
+// kubelet then has the node plugin grow the filesystem.
+type VolumeExpander interface {
+	// ExpandVolume returns the disk's real size once that is at least the size asked
+	// for, and usable by the instance that has the disk. It changes nothing on a disk
+	// that is big enough. After ErrInvalidRequest or ErrExhausted the next call may ask
+	// for another size; after any other error it asks for the same.
+	ExpandVolume(ctx context.Context, clusterName string, expansion VolumeExpansion) (bytes int64, err error)
+}
+
+// VolumeExpansion asks for a bigger disk, which may be attached and in use.
+type VolumeExpansion struct {
+	// VolumeID is the disk's Volume.ID.
+	VolumeID string
+	// Bytes is the least size.
+	Bytes int64
+}
+
 // VolumeRequest describes the disk that a claim asks for.
 type VolumeRequest struct {
 	// Name is derived from the claim's UID, so it is unique across clusters.

@@ -108,6 +108,11 @@ func (c *Client) DetachDisk(ctx context.Context, diskID, instanceID string) erro
 	return c.do(ctx, OpDetachDisk, Attachment{DiskID: diskID, InstanceID: instanceID})
 }
 
+// GrowDisk makes a disk at least so big, whether it is attached or not.
+func (c *Client) GrowDisk(ctx context.Context, id string, bytes int64) (Disk, error) {
+	return call[Disk](ctx, c, OpGrowDisk, GrowRequest{ID: id, Bytes: bytes})
+}
+
 // TagDisk adds tags to a disk, if it has the given ones.
 func (c *Client) TagDisk(ctx context.Context, id string, ifTags, tags Tags) error {
 	return c.do(ctx, OpTagDisk, TagRequest{Ref: Ref{ID: id, IfTags: ifTags}, Tags: tags})

@@ -34,6 +34,7 @@ const (
 	OpListDisks  Operation = "ListDisks"
 	OpAttachDisk Operation = "AttachDisk"
 	OpDetachDisk Operation = "DetachDisk"
+	OpGrowDisk   Operation = "GrowDisk"
 	OpTagDisk    Operation = "TagDisk"
 	OpDeleteDisk Operation = "DeleteDisk"
 )
@@ -104,6 +105,12 @@ type Attachment struct {
 	DiskID     string `json:"diskID"`
 	InstanceID string `json:"instanceID"`
 	ReadOnly   bool   `json:"readOnly,omitempty"`
+}
+
+// GrowRequest gives the least size of a disk.
+type GrowRequest struct {
+	ID    string `json:"id"`
+	Bytes int64  `json:"bytes"`
 }
 
 // TagRequest adds tags to a disk, if it has IfTags.

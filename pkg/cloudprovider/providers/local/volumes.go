@@ -20,6 +20,8 @@ const (
 	fileKey = "file"
 )
 
+var _ tropopause.VolumeExpander = (*provider)(nil)
+
 func (p *provider) VolumeDriver() string { return driverName }
 
 func (p *provider) diskOwner() cloudapi.Tags {
@@ -100,20 +102,37 @@ func (p *provider) DeleteVolume(ctx context.Context, _, volumeID string) error {
 	return translate("deleting disk "+volumeID, unlessGone(p.cloud.DeleteDisk(ctx, volumeID, p.diskOwner())))
 }
 
-// AttachVolume also serves disks that an admin made for a PersistentVolume.
+// usableDisk also admits a disk that an admin made for a PersistentVolume.
+func (p *provider) usableDisk(ctx context.Context, id string) (*cloudapi.Disk, error) {
+	disk, err := p.observeDisk(ctx, cloudapi.Ref{ID: id})
+	if err != nil {
+		return nil, err
+	}
+	if disk == nil {
+		return nil, fmt.Errorf("%s: %w", id, cloudprovider.DiskNotFound)
+	}
+	return disk, p.checkCluster("disk "+disk.ID, disk.Tags)
+}
+
+func (p *provider) ExpandVolume(ctx context.Context, _ string, expansion tropopause.VolumeExpansion) (int64, error) {
+	disk, err := p.usableDisk(ctx, expansion.VolumeID)
+	if err != nil {
+		return 0, err
+	}
+	if disk.Bytes >= expansion.Bytes {
+		return disk.Bytes, nil
+	}
+	grown, err := p.cloud.GrowDisk(ctx, disk.ID, expansion.Bytes)
+	return grown.Bytes, translate("growing disk "+disk.ID, err)
+}
+
 func (p *provider) AttachVolume(ctx context.Context, attachment tropopause.VolumeAttachment) (map[string]string, error) {
 	instanceID, err := parseProviderID(attachment.ProviderID)
 	if err != nil {
 		return nil, err
 	}
-	disk, err := p.observeDisk(ctx, cloudapi.Ref{ID: attachment.VolumeID})
+	disk, err := p.usableDisk(ctx, attachment.VolumeID)
 	if err != nil {
-		return nil, err
-	}
-	if disk == nil {
-		return nil, fmt.Errorf("%s: %w", attachment.VolumeID, cloudprovider.DiskNotFound)
-	}
-	if err := p.checkCluster("disk "+disk.ID, disk.Tags); err != nil {
 		return nil, err
 	}
 	if disk.AttachedTo != instanceID || disk.ReadOnly != attachment.ReadOnly {

@@ -31,6 +31,7 @@ func TestADiskIsMadeOnceAndHeldByOneInstance(t *testing.T) {
 		equal(t, "created again", volume, must(p.CreateVolume(ctx, "", request))(t))
 		must(p.AttachVolume(ctx, first))(t)
 		is(t, p.DetachVolume(ctx, second), nil)
+		equal(t, "expanded to less", 1<<30, must(p.ExpandVolume(ctx, "", tropopause.VolumeExpansion{VolumeID: volume.ID, Bytes: 1}))(t))
 	})
 	equal(t, "taking it from its instance", cloudapi.Conflict, cloudapi.CodeOf(errOf(p.AttachVolume(ctx, second))))
 	equal(t, "deleting it while attached", cloudapi.Conflict, cloudapi.CodeOf(p.DeleteVolume(ctx, "", volume.ID)))
@@ -79,6 +80,7 @@ func TestAForeignDiskIsLeftAlone(t *testing.T) {
 	is(t, errOf(p.CreateVolume(ctx, "", volumeRequest())), tropopause.ErrInvalidRequest, "lacks the tags")
 	is(t, errOf(p.AttachVolume(ctx, attachment)), tropopause.ErrInvalidRequest, "neighbour")
 	is(t, p.DetachVolume(ctx, attachment), tropopause.ErrInvalidRequest, "neighbour")
+	is(t, errOf(p.ExpandVolume(ctx, "", tropopause.VolumeExpansion{VolumeID: theirs.ID, Bytes: 1 << 31})), tropopause.ErrInvalidRequest, "neighbour")
 	for _, id := range []string{theirs.ID, installers.ID} {
 		is(t, p.DeleteVolume(ctx, "", id), tropopause.ErrInvalidRequest, "lacks the tags")
 	}

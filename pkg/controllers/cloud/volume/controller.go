@@ -1,5 +1,5 @@
-// Package volume does for a provider's disks what the CSI provisioner and attacher
-// sidecars do for a driver's, with the same objects, finalizers and annotations.
+// Package volume does for a provider's disks what the CSI provisioner, attacher and
+// resizer sidecars do for a driver's, with the same objects, finalizers and annotations.
 package volume
 
 import (
@@ -36,7 +36,7 @@ func Controller(c *cloud.Cloud) manager.Controller {
 	return manager.Controller{
 		Name:        "cloud-volume-controller",
 		Aliases:     []string{"cloud-volume", "volume"},
-		Summary:     "Provisions, attaches, detaches and deletes the provider's disks.",
+		Summary:     "Provisions, attaches, expands, detaches and deletes the provider's disks.",
 		EventSource: "cloud-volume-controller",
 		Watches: []schema.GroupVersionResource{
 			v1.SchemeGroupVersion.WithResource("nodes"),
@@ -48,11 +48,12 @@ func Controller(c *cloud.Cloud) manager.Controller {
 		Rules: []rbacv1.PolicyRule{
 			access.Rule("", "nodes", "get"),
 			access.Rule("", "persistentvolumeclaims", "get patch"),
+			access.Rule("", "persistentvolumeclaims/status", "patch"),
 			access.Rule("", "persistentvolumes", "get create patch delete"),
 			access.Rule(storagev1.GroupName, "volumeattachments volumeattachments/status", "patch"),
 		},
 		Flags: func(fs *pflag.FlagSet) {
-			fs.Int32Var(&workers, "concurrent-volume-syncs", 0, "Claims, volumes and attachments handled at once, of each. 0 means 32.")
+			fs.Int32Var(&workers, "concurrent-volume-syncs", 0, "Claims, volumes, attachments and expansions handled at once, of each. 0 means 32.")
 		},
 		Validate: func() error { return cloud.WorkerCount("--concurrent-volume-syncs", workers) },
 		Setup:    func(_ context.Context, loop *manager.Loop) error { return setUp(loop, c, int(cmp.Or(workers, 32))) },
@@ -83,6 +84,7 @@ type controller struct {
 	claimWorker      *manager.Worker[cache.ObjectName]
 	volumeWorker     *manager.Worker[string]
 	attachmentWorker *manager.Worker[string]
+	expansionWorker  *manager.Worker[cache.ObjectName]
 
 	// loose holds the UIDs of attachments whose disk the sweep found detached.
 	loose sync.Map
@@ -118,7 +120,9 @@ func setUp(loop *manager.Loop, cl *cloud.Cloud, workers int) error {
 	c.claimWorker = manager.NewWorker(loop, workerSpec(cl, "cloud-volume-claims", workers, c.syncClaim))
 	c.volumeWorker = manager.NewWorker(loop, workerSpec(cl, "cloud-volume-volumes", workers, c.syncVolume))
 	c.attachmentWorker = manager.NewWorker(loop, workerSpec(cl, "cloud-volume-attachments", workers, c.syncAttachment))
+	c.expansionWorker = manager.NewWorker(loop, workerSpec(cl, "cloud-volume-expansions", workers, c.syncExpansion))
 	manager.Watch(loop, core.PersistentVolumeClaims().Informer(), c.claimChanged)
+	manager.Watch(loop, core.PersistentVolumeClaims().Informer(), c.claimResized)
 	manager.Watch(loop, storage.StorageClasses().Informer(), func(_, _ *storagev1.StorageClass) { c.retryClaims() })
 	manager.Watch(loop, core.PersistentVolumes().Informer(), c.volumeChanged)
 	manager.Watch(loop, storage.VolumeAttachments().Informer(), c.attachmentChanged)
@@ -147,6 +151,17 @@ func (c *controller) claimChanged(before, after *v1.PersistentVolumeClaim) {
 	}
 }
 
+// claimResized ignores the errors that the loop writes in the status.
+func (c *controller) claimResized(before, after *v1.PersistentVolumeClaim) {
+	if after == nil || c.boundVolume(after) == nil {
+		return
+	}
+	if before == nil || before.Status.Phase != after.Status.Phase || !expansionGoal(before).Equal(expansionGoal(after)) ||
+		!before.Status.Capacity.Storage().Equal(*after.Status.Capacity.Storage()) {
+		c.expansionWorker.Add(cache.MetaObjectToName(after))
+	}
+}
+
 func (c *controller) retryClaims() {
 	claims, _ := c.claims.List(labels.Everything()) // A lister's List cannot fail.
 	for _, claim := range claims {
@@ -159,6 +174,10 @@ func (c *controller) retryClaims() {
 func (c *controller) volumeChanged(before, after *v1.PersistentVolume) {
 	if c.handle(after) != "" {
 		c.volumeWorker.Add(after.Name)
+		// The claim may have reached its cache first.
+		if ref := after.Spec.ClaimRef; ref != nil && (before == nil || !equality.Semantic.DeepEqual(before.Spec.ClaimRef, ref)) {
+			c.expansionWorker.Add(cache.ObjectName{Namespace: ref.Namespace, Name: ref.Name})
+		}
 	} else if c.handle(before) != "" && before.Spec.ClaimRef != nil {
 		// A claim that lost its volume before binding needs it made again.
 		c.claimWorker.Add(cache.ObjectName{Namespace: before.Spec.ClaimRef.Namespace, Name: before.Spec.ClaimRef.Name})

@@ -155,7 +155,7 @@ func (c *controller) removeVolume(ctx context.Context, volume *v1.PersistentVolu
 func (c *controller) editVolume(ctx context.Context, volume *v1.PersistentVolume, change func(*v1.PersistentVolume)) error {
 	_, err := edit(ctx, c.loop, c.loop.Client.CoreV1().PersistentVolumes(), volume, change)
 	if err != nil && !apierrors.IsNotFound(err) {
-		return fmt.Errorf("changing the finalizers of volume %s: %w", volume.Name, err)
+		return fmt.Errorf("changing volume %s: %w", volume.Name, err)
 	}
 	return nil
 }

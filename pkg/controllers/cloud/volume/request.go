@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 
@@ -31,6 +32,14 @@ func isBlock(claim *v1.PersistentVolumeClaim) bool {
 	return ptr.Deref(claim.Spec.VolumeMode, v1.PersistentVolumeFilesystem) == v1.PersistentVolumeBlock
 }
 
+// bytesOf stops at the greatest int64, where Value would wrap round.
+func bytesOf(size resource.Quantity) int64 {
+	if size.CmpInt64(math.MaxInt64) > 0 {
+		return math.MaxInt64
+	}
+	return size.Value()
+}
+
 // requestFor refuses what it cannot honour, rather than hand out an empty disk
 // where a user expects data or a guarantee.
 func requestFor(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) (cloudprovider.VolumeRequest, error) {
@@ -38,8 +47,8 @@ func requestFor(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) 
 		Name:        volumeName(claim),
 		Claim:       types.NamespacedName{Namespace: claim.Namespace, Name: claim.Name},
 		ClaimUID:    claim.UID,
-		Bytes:       claim.Spec.Resources.Requests.Storage().Value(),
-		LimitBytes:  claim.Spec.Resources.Limits.Storage().Value(),
+		Bytes:       bytesOf(*claim.Spec.Resources.Requests.Storage()),
+		LimitBytes:  bytesOf(*claim.Spec.Resources.Limits.Storage()),
 		AccessModes: slices.Clone(claim.Spec.AccessModes),
 		Block:       isBlock(claim),
 		Parameters:  map[string]string{},
