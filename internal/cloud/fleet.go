@@ -41,10 +41,19 @@ func newFleet(instances []cloudprovider.Instance) *Fleet {
 
 // Find returns a Node's instance, or nil.
 func (f *Fleet) Find(node *v1.Node) *cloudprovider.Instance {
+	instance := f.byName[node.Name]
 	if node.Spec.ProviderID != "" {
-		return f.byID[node.Spec.ProviderID]
+		instance = f.byID[node.Spec.ProviderID]
 	}
-	return f.byName[node.Name]
+	if instance != nil && instance.State != cloudprovider.InstanceTerminated && !describes(instance, node) {
+		return nil
+	}
+	return instance
+}
+
+// describes reports whether a list's entry, which may be nil, can serve as a Node's metadata.
+func describes(instance *cloudprovider.Instance, node *v1.Node) bool {
+	return instance != nil && instance.State != cloudprovider.InstanceTerminated && (!instance.Incomplete || !Uninitialized(node))
 }
 
 // fleetReader is shared by all loops, so that one list can serve them all.

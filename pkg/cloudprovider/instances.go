@@ -37,7 +37,8 @@ type InstanceStates interface {
 // instances at once. The loops then pay by the page, not by the Node.
 type InstanceLister interface {
 	// ListInstances reads the cloud, never a cache. The loops take a listed
-	// instance as present, and ask singly about any that is missing.
+	// instance as present, and ask singly about any that is missing. They compare
+	// provider IDs as text, so list an instance under each form that a Node has.
 	ListInstances(ctx context.Context) ([]Instance, error)
 }
 
@@ -49,6 +50,10 @@ type Instance struct {
 	NodeNames []string
 	// State is running, stopped or terminated.
 	State InstanceState
+	// Incomplete says that the metadata lacks something that a new Node must have,
+	// such as a label that costs another call. InstancesV2 is then asked about that
+	// Node. The entry still proves the instance's presence and state.
+	Incomplete bool
 }
 
 // ProviderIDs is offered by a provider that recognises its own provider IDs. No
