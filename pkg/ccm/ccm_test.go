@@ -183,6 +183,14 @@ func TestASettledClusterCostsReadsByThePageAndNoWrite(t *testing.T) {
 	}
 	p := s.Run("*")
 	s.Eventually("all is routed", func() error { return clt.Same(len(looptest.Must(s.Cloud.Admin.ListRoutes(t.Context()))(t)), nodes) })
+	// Updates of backends are spaced, so an idle manager may still owe one.
+	s.Eventually("every Node is a backend", func() error {
+		backends := 0
+		for _, balancer := range s.Balancers() {
+			backends += len(balancer.Backends)
+		}
+		return clt.Same(backends, nodes*services)
+	})
 	p.Settle()
 	p.Stop()
 
