@@ -91,11 +91,14 @@ func TestALoopThatWillNotStopKeepsTheLeaseFromBeingReleased(t *testing.T) {
 	env := looptest.New(t)
 	createConfigMap(t, env, "a")
 	working := make(chan struct{})
-	p := env.Start(looptest.Only(onConfigMaps("hung", manager.WorkerSpec[string]{}, func(context.Context, *manager.Loop, *v1.ConfigMap) error {
+	hung := onConfigMaps("hung", manager.WorkerSpec[string]{}, func(context.Context, *manager.Loop, *v1.ConfigMap) error {
 		close(working)
 		<-t.Context().Done()
 		return nil
-	})), "--leader-elect")
+	})
+	p := env.Start(func() *cobra.Command {
+		return manager.NewCommand(manager.WithStopTimeout(manager.Manager{Name: "manager", Controllers: []manager.Controller{hung()}}, 100*time.Millisecond))
+	}, "--leader-elect")
 	<-working
 	p.Interrupt()
 	err := p.Wait()
