@@ -44,7 +44,7 @@ func Connect(ctx context.Context, settings config.Settings, options Options) (*A
 	}
 	metadata := imds.NewFromConfig(base)
 	if settings.Region == "" {
-		if sdk.settings.Region, err = discoverRegion(ctx, metadata); err != nil {
+		if sdk.settings.Region, err = discoverRegion(ctx, metadata, settings); err != nil {
 			return nil, err
 		}
 	}

@@ -14,29 +14,39 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	"k8s.io/klog/v2"
+
+	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/config"
 )
 
 func undiscovered(err error, keys ...string) error {
 	return fmt.Errorf("set %s under [Global] in the cloud config, since discovery failed: %w", strings.Join(keys, " and "), err)
 }
 
-func discoverRegion(ctx context.Context, metadata *imds.Client) (string, error) {
+// missingKeys names those that would make the look-up of the manager's instance needless.
+func missingKeys(vpc, clusterID string) []string {
+	var missing []string
+	if vpc == "" {
+		missing = append(missing, "VPC")
+	}
+	if clusterID == "" {
+		missing = append(missing, "KubernetesClusterID")
+	}
+	return missing
+}
+
+func discoverRegion(ctx context.Context, metadata *imds.Client, settings config.Settings) (string, error) {
 	reply, err := metadata.GetRegion(ctx, nil)
 	if err != nil {
-		return "", undiscovered(fmt.Errorf("asking instance metadata: %w", err), "Region")
+		// The other keys would fail next, so one restart can mend all.
+		keys := append([]string{"Region"}, missingKeys(settings.VPC, settings.ClusterID)...)
+		return "", undiscovered(fmt.Errorf("asking instance metadata: %w", err), keys...)
 	}
 	return reply.Region, nil
 }
 
 // discover fills in the VPC and the cluster ID from the instance that the manager runs on.
 func (a *Account) discover(ctx context.Context, metadata *imds.Client) error {
-	var missing []string
-	if a.VPC == "" {
-		missing = append(missing, "VPC")
-	}
-	if a.Cluster.ID == "" {
-		missing = append(missing, "KubernetesClusterID")
-	}
+	missing := missingKeys(a.VPC, a.Cluster.ID)
 	if len(missing) == 0 {
 		return nil
 	}

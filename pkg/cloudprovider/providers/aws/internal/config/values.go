@@ -130,13 +130,18 @@ func (r *reader) subnet(v *value) {
 }
 
 func (r *reader) vpc(v *value) {
+	heededOfficially := r.settings.ClusterID != "" && (r.settings.SubnetID != "" || r.settings.RoleARN != "")
 	if v.text != "" && !strings.HasPrefix(v.text, "vpc-") {
-		heededOfficially := r.settings.ClusterID != "" && (r.settings.SubnetID != "" || r.settings.RoleARN != "")
 		r.failIf(heededOfficially, v.line, "VPC: must be an ID that starts with vpc-")
 		v.useDefault()
 	}
-	if v.text == "" {
+	switch {
+	case v.text == "":
 		v.source = "the manager's instance"
+	case r.settings.ClusterID == "":
+		v.source = fmt.Sprintf("line %d, unless the manager's instance is in another", v.line)
+	case !heededOfficially:
+		v.source = fmt.Sprintf("line %d, which the official manager ignores", v.line)
 	}
 	r.settings.VPC = v.text
 }
