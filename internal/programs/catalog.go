@@ -3,7 +3,6 @@ package programs
 import (
 	"fmt"
 	"runtime"
-	"slices"
 
 	"github.com/tropopause/tropopause/internal/suggest"
 )
@@ -12,13 +11,14 @@ const (
 	// KubernetesVersion is the version of the Kubernetes programs that are fetched.
 	KubernetesVersion = "1.34.3"
 	linterVersion     = "2.12.2"
+	motoVersion       = "5.1.22"
 
 	kubernetes = "kubernetes"
 	linter     = "golangci-lint"
 )
 
-// program says where one program comes from. All are statically linked, and so
-// can leave the package that they came in.
+// program says where one program comes from. Unless it is written in Python, it
+// is statically linked, and so can leave the package that it came in.
 type program struct {
 	name string
 	// The programs of one project and version share a folder.
@@ -29,6 +29,9 @@ type program struct {
 	// member is the program's path in a .tar.gz at url. If it is empty, url is
 	// the program itself.
 	member string
+	// python lists the packages of a Python program. They have the same names
+	// for conda and for pip.
+	python []string
 }
 
 // sites are the base addresses of releases.
@@ -62,6 +65,10 @@ func catalog(s sites) []program {
 			checksumURL: release + linter + "-" + linterVersion + "-checksums.txt",
 			member:      archive + "/" + linter,
 		},
+		{
+			name: "moto_server", project: "moto", version: motoVersion,
+			python: []string{"moto==" + motoVersion, "flask", "flask-cors"},
+		},
 	}
 }
 
@@ -77,10 +84,12 @@ func Kubernetes() []string {
 }
 
 func lookUp(name string, s sites) (program, error) {
-	all := catalog(s)
-	i := slices.IndexFunc(all, func(p program) bool { return p.name == name })
-	if i < 0 {
-		return program{}, fmt.Errorf("unknown program %q: %s", name, suggest.Hint(name, append(Kubernetes(), linter)))
+	var names []string
+	for _, p := range catalog(s) {
+		if p.name == name {
+			return p, nil
+		}
+		names = append(names, p.name)
 	}
-	return all[i], nil
+	return program{}, fmt.Errorf("unknown program %q: %s", name, suggest.Hint(name, names))
 }

@@ -25,22 +25,9 @@ func findConda() (string, bool) {
 // fromConda installs a program's package under staging, and returns every
 // known program that came with it.
 func (f finder) fromConda(ctx context.Context, conda string, p program, staging, log string) ([]string, error) {
-	tool, prefix := filepath.Base(conda), filepath.Join(staging, "env")
-	f.say("Installing %s %s from conda-forge with %s", p.condaPackage, p.version, tool)
-	child, err := process.Start(process.Command{
-		Name: tool,
-		Path: conda,
-		// Copies, unlike links, outlive a cleaning of the tool's own cache.
-		Args: []string{
-			"create", "--yes", "--copy", "--prefix", prefix,
-			"--override-channels", "--channel", "conda-forge", p.condaPackage + "==" + p.version,
-		},
-		Log: log,
-	})
-	if err != nil {
-		return nil, err
-	}
-	if err := f.await(ctx, child); err != nil {
+	prefix := filepath.Join(staging, "env")
+	f.say("Installing %s %s from conda-forge with %s", p.condaPackage, p.version, filepath.Base(conda))
+	if err := f.run(ctx, log, conda, condaCreate(prefix, p.condaPackage+"=="+p.version)...); err != nil {
 		return nil, err
 	}
 	var staged []string
@@ -57,7 +44,18 @@ func (f finder) fromConda(ctx context.Context, conda string, p program, staging,
 	return staged, nil
 }
 
-func (f finder) await(ctx context.Context, child *process.Process) error {
+func condaCreate(prefix string, packages ...string) []string {
+	// Copies, unlike links, outlive a cleaning of the tool's own cache.
+	args := []string{"create", "--yes", "--copy", "--prefix", prefix, "--override-channels", "--channel", "conda-forge"}
+	return append(args, packages...)
+}
+
+// run runs an installer to its end.
+func (f finder) run(ctx context.Context, log, tool string, args ...string) error {
+	child, err := process.Start(process.Command{Name: filepath.Base(tool), Path: tool, Args: args, Log: log})
+	if err != nil {
+		return err
+	}
 	start := time.Now()
 	for {
 		select {

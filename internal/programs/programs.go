@@ -20,7 +20,8 @@ const assetsVariable = "KUBEBUILDER_ASSETS"
 // Find returns the absolute path of a program. It looks in KUBEBUILDER_ASSETS
 // if that is set and the program is part of Kubernetes. Otherwise it uses the
 // user's cache, which it fills from conda-forge if micromamba, mamba or conda is
-// on the PATH, and else from the makers' release. Progress may be nil.
+// on the PATH, and else from the makers' release or Python package. Progress
+// may be nil.
 func Find(ctx context.Context, name string, progress io.Writer) (path string, err error) {
 	if progress == nil {
 		progress = io.Discard
@@ -89,9 +90,13 @@ func (f finder) install(ctx context.Context, p program, dir string) error {
 	defer os.RemoveAll(staging)
 
 	var staged []string
-	if conda, ok := findConda(); ok {
-		staged, err = f.fromConda(ctx, conda, p, staging, filepath.Join(dir, "install.log"))
-	} else {
+	log := filepath.Join(dir, "install.log")
+	switch conda, hasConda := findConda(); {
+	case p.python != nil:
+		staged, err = f.fromPython(ctx, p, filepath.Join(dir, "env"), staging, log)
+	case hasConda:
+		staged, err = f.fromConda(ctx, conda, p, staging, log)
+	default:
 		staged, err = f.fromRelease(ctx, p, staging)
 	}
 	if err != nil {
