@@ -24,8 +24,7 @@ var needs = map[Loop][]Need{
 		{Action: ec2 + "DescribeInstances"},
 		{Action: ec2 + "DescribeRouteTables"},
 		{Action: ec2 + "ModifyInstanceAttribute"},
-		{Action: ec2 + "ReplaceRoute", Without: "A route is moved by deleting and creating it."},
-		{Action: ec2 + "ModifyNetworkInterfaceAttribute", Without: "The source/destination check stays on for an instance with several interfaces."},
+		{Action: ec2 + "ModifyNetworkInterfaceAttribute", Without: "An instance with several interfaces gets no route until its source/destination check is turned off by other means."},
 	},
 	Service: {
 		{Action: ec2 + "AuthorizeSecurityGroupIngress"},
