@@ -348,3 +348,12 @@ func TestTheSweepAttachesADiskThatSomeoneDetached(t *testing.T) {
 	s.WaitForEvent("data", "Repaired")
 	s.Check(s.attachedTo(a)())
 }
+
+func TestAnotherFormOfProviderIDIsNotDrift(t *testing.T) {
+	s := newScene(t)
+	p, a := s.provision(quickSweep)
+	s.Register("odd", clt.WithProviderID("local://another-zone/"+a.ID))
+	s.askToAttach("odd")
+	s.Eventually("it is attached", s.attachedTo(a))
+	s.AssertAtRest(p, 3)
+}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
@@ -37,7 +38,7 @@ func (c *controller) sweep(ctx context.Context, _ struct{}) error {
 	for _, attachment := range attachments {
 		node, _ := c.nodes.Get(attachment.Spec.NodeName)
 		disk, listed := disks[c.recorded(attachment).VolumeID]
-		if listed && c.cloud.Owns(node) && !slices.Contains(disk.AttachedTo, node.Spec.ProviderID) {
+		if listed && c.cloud.Owns(node) && !mayHold(disk, node) {
 			c.loose.Store(attachment.UID, true)
 			c.attachmentWorker.AddBackground(attachment.Name)
 		}
@@ -53,4 +54,11 @@ func (c *controller) sweep(ctx context.Context, _ struct{}) error {
 		}
 	}
 	return errors.Join(failures...)
+}
+
+// mayHold goes by the last part of provider IDs, since a Node's may have another form
+// than the provider's own. A false match costs no repair: the disk is then attached to
+// another instance, from which it would never be taken.
+func mayHold(disk cloudprovider.Owned, node *v1.Node) bool {
+	return slices.ContainsFunc(disk.AttachedTo, func(id string) bool { return path.Base(id) == path.Base(node.Spec.ProviderID) })
 }
