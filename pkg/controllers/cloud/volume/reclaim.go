@@ -80,10 +80,11 @@ func (c *controller) syncVolume(ctx context.Context, name string) error {
 }
 
 func (c *controller) retain(ctx context.Context, volume *v1.PersistentVolume) error {
-	if err := c.disks.Retain(ctx, c.handle(volume)); err != nil {
-		return manager.Warn(volume, reasonRetainFailed, fmt.Errorf("marking disk %s as retained: %w", c.handle(volume), err))
+	err := c.disks.Retain(ctx, c.handle(volume))
+	if err == nil || cloud.Delayed(err) {
+		return err
 	}
-	return nil
+	return manager.Warn(volume, reasonRetainFailed, fmt.Errorf("marking disk %s as retained: %w", c.handle(volume), err))
 }
 
 // releaseVolume removes these finalizers, and the attacher's once it holds up a
