@@ -218,3 +218,36 @@ func TestCondaIsPreferredAndUsesOneChannel(t *testing.T) {
 		}
 	}
 }
+
+// fakePython makes an environment whose pip installs a program that holds pip's arguments.
+const fakePython = `#!/bin/sh
+PATH=/usr/bin:/bin
+[ "$1 $2" = "-m venv" ] && mkdir "$3" "$3/bin" || exit 1
+cat >"$3/bin/pip" <<END
+#!/bin/sh
+printf %s "\$*" >"$3/bin/moto_server"
+/bin/chmod +x "$3/bin/moto_server"
+[ -z "\$PIP_FAILS" ] || { echo "error: \$PIP_FAILS"; exit 1; }
+END
+chmod +x "$3/bin/pip"
+`
+
+func TestPythonProgramIsInstalledInPlaceAndFoundOnlyWhenWhole(t *testing.T) {
+	const packages = "moto==" + motoVersion + " flask flask-cors"
+	m := newMachine(t)
+	m.wantError(t, "moto_server", "it needs micromamba, mamba, conda or python3")
+	write(t, filepath.Join(m.path, "python3"), "#!/bin/sh\necho 'error: no ensurepip'; exit 1\n")
+	m.wantError(t, "moto_server", "needs the venv module")
+	write(t, filepath.Join(m.path, "python3"), fakePython)
+	t.Setenv("PIP_FAILS", "disk full")
+	m.wantError(t, "moto_server", "pip exited (exit status 1): error: disk full")
+	t.Setenv("PIP_FAILS", "")
+	m.wantProgram(t, "moto_server", "install --no-input "+packages)
+
+	m = newMachine(t)
+	write(t, filepath.Join(m.path, "python3"), fakePython)
+	write(t, filepath.Join(m.path, "conda"), fakeConda)
+	m.wantError(t, "moto_server", "has no moto_server")
+	write(t, filepath.Join(m.path, "conda"), strings.Replace(fakeConda, "kube-scheduler", "moto_server", 1))
+	m.wantProgram(t, "moto_server", "--override-channels --channel conda-forge "+packages)
+}
