@@ -98,12 +98,20 @@ func TestAnyTextGivesUsableSettingsOrLines(t *testing.T) {
 	})
 	numbered := regexp.MustCompile(`^(line \d+: .+\n)+$`)
 	proptest.Check(t, func(t *rapid.T) {
-		got, _, err := Parse(strings.NewReader("[Global]\n" + strings.Join(rapid.SliceOfN(line, 0, 6).Draw(t, "lines"), "\n")))
-		switch {
-		case err != nil && !numbered.MatchString(err.Error()+"\n"):
-			t.Fatalf("a mistake has no line: %v", err)
-		case err == nil && (len(got.NodeIPFamilies) == 0 || got.TopologyTypes == nil || got.Balancers.SharedProbePort == 0):
-			t.Fatalf("unusable settings: %+v", got)
+		texts := []string{strings.Join(rapid.SliceOfN(line, 0, 6).Draw(t, "lines"), "\n")}
+		// Most files of many lines are refused, so each key also meets a value alone.
+		value := piece.Draw(t, "value")
+		for _, name := range names {
+			texts = append(texts, name+"="+value)
+		}
+		for _, text := range texts {
+			got, _, err := Parse(strings.NewReader("[Global]\n" + text))
+			switch {
+			case err != nil && !numbered.MatchString(err.Error()+"\n"):
+				t.Fatalf("a mistake in %q has no line: %v", text, err)
+			case err == nil && (len(got.NodeIPFamilies) == 0 || got.TopologyTypes == nil || got.Balancers.SharedProbePort == 0):
+				t.Fatalf("%q gives unusable settings: %+v", text, got)
+			}
 		}
 	})
 }

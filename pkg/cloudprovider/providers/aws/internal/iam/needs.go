@@ -87,13 +87,13 @@ var needs = map[Loop][]Need{
 		{Action: ec2 + "CreateTags"},
 		{Action: ec2 + "CreateVolume"},
 		{Action: ec2 + "DeleteVolume"},
-		{Action: ec2 + "DescribeAvailabilityZones"},
 		{Action: ec2 + "DescribeInstances"},
 		{Action: ec2 + "DescribeVolumes"},
 		{Action: ec2 + "DetachVolume"},
 		{Action: ec2 + "ModifyVolume"},
 		{Action: ec2 + "DescribeVolumesModifications", Without: "The progress of an expansion is judged by the size of the volume alone."},
 	},
+	// These only find orphans. Deleting one takes the actions of the loop that made it.
 	Orphan: {
 		{Action: ec2 + "DescribeSecurityGroups"},
 		{Action: ec2 + "DescribeVolumes"},
