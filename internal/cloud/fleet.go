@@ -2,10 +2,12 @@ package cloud
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
 	v1 "k8s.io/api/core/v1"
+	upstream "k8s.io/cloud-provider"
 
 	"github.com/tropopause/tropopause/internal/coalesce"
 	"github.com/tropopause/tropopause/pkg/cloudprovider"
@@ -41,19 +43,19 @@ func newFleet(instances []cloudprovider.Instance) *Fleet {
 
 // Find returns a Node's instance, or nil.
 func (f *Fleet) Find(node *v1.Node) *cloudprovider.Instance {
-	instance := f.byName[node.Name]
 	if node.Spec.ProviderID != "" {
-		instance = f.byID[node.Spec.ProviderID]
+		return f.byID[node.Spec.ProviderID]
 	}
-	if instance != nil && instance.State != cloudprovider.InstanceTerminated && !describes(instance, node) {
-		return nil
-	}
-	return instance
+	return f.byName[node.Name]
 }
 
-// describes reports whether a list's entry, which may be nil, can serve as a Node's metadata.
-func describes(instance *cloudprovider.Instance, node *v1.Node) bool {
-	return instance != nil && instance.State != cloudprovider.InstanceTerminated && (!instance.Incomplete || !Uninitialized(node))
+// metadata returns nil if the Node needs a lookup of its own.
+func (f *Fleet) metadata(node *v1.Node) *upstream.InstanceMetadata {
+	instance := f.Find(node)
+	if instance == nil || instance.State == cloudprovider.InstanceTerminated || instance.Incomplete && Uninitialized(node) {
+		return nil
+	}
+	return &instance.InstanceMetadata
 }
 
 // fleetReader is shared by all loops, so that one list can serve them all.
@@ -61,6 +63,8 @@ type fleetReader struct {
 	*coalesce.Reader[*Fleet]
 	// singles allows a trickle of single lookups, which cost less than a list.
 	singles *rate.Limiter
+	// tried is set once a list has ended. Before that every Node is due, as after any start.
+	tried *atomic.Bool
 }
 
 func (c *Cloud) newFleetReader() fleetReader {
@@ -68,9 +72,12 @@ func (c *Cloud) newFleetReader() fleetReader {
 	if !ok {
 		return fleetReader{}
 	}
+	tried := new(atomic.Bool)
 	return fleetReader{
+		tried:   tried,
 		singles: rate.NewLimiter(rate.Every(2*time.Second), 2),
 		Reader: coalesce.NewReader(func(ctx context.Context) (*Fleet, error) {
+			defer tried.Store(true)
 			instances, err := read(ctx, c, "ListInstances", lister.ListInstances)
 			if err != nil {
 				return nil, err
@@ -82,7 +89,7 @@ func (c *Cloud) newFleetReader() fleetReader {
 
 func (r fleetReader) worthListing(since time.Time) bool {
 	_, cached := r.Cached(since)
-	return cached || !r.singles.Allow()
+	return cached || !r.tried.Load() || !r.singles.Allow()
 }
 
 // CanList reports whether List may be called.

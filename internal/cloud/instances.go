@@ -44,8 +44,8 @@ func (i *Instances) Metadata(ctx context.Context, node *v1.Node, since time.Time
 		if err != nil {
 			return nil, err
 		}
-		if instance := fleet.Find(node); instance != nil && instance.State != cloudprovider.InstanceTerminated {
-			return &instance.InstanceMetadata, nil
+		if metadata := fleet.metadata(node); metadata != nil {
+			return metadata, nil
 		}
 	}
 	if i.v2 == nil {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -29,6 +30,7 @@ func (n *Nodes) ListInstances(ctx context.Context) ([]cloudprovider.Instance, er
 	if err != nil {
 		return nil, err
 	}
+	left := &leftovers{began: time.Now(), byID: map[string]*Instance{}, byName: map[string][]*Instance{}}
 	tagged, err := n.directory.ofCluster(ctx)
 	if err != nil {
 		return nil, err
@@ -67,8 +69,10 @@ func (n *Nodes) ListInstances(ctx context.Context) ([]cloudprovider.Instance, er
 				entry.NodeNames = namesOf(instance, i < len(tagged), claims, aliases)
 			}
 			listed = append(listed, entry)
+			left.add(entry, instance)
 		}
 	}
+	n.lastList.Store(left)
 	return listed, nil
 }
 

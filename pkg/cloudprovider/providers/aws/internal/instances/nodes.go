@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync/atomic"
 
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	v1 "k8s.io/api/core/v1"
@@ -31,6 +32,8 @@ type Nodes struct {
 
 	lister corelisters.NodeLister
 	synced cache.InformerSynced
+	// lastList saves reading an instance again when its entry was incomplete.
+	lastList atomic.Pointer[leftovers]
 }
 
 var _ interface {
@@ -87,9 +90,12 @@ func (n *Nodes) InstanceShutdown(ctx context.Context, node *v1.Node) (bool, erro
 
 // InstanceMetadata asks for the topology only on behalf of a Node that awaits initialisation.
 func (n *Nodes) InstanceMetadata(ctx context.Context, node *v1.Node) (*upstream.InstanceMetadata, error) {
-	instance, err := n.instanceOf(ctx, node)
-	if err != nil {
-		return nil, err
+	instance := n.lastList.Load().instanceOf(node)
+	if instance == nil {
+		var err error
+		if instance, err = n.instanceOf(ctx, node); err != nil {
+			return nil, err
+		}
 	}
 	if state, err := stateOf(instance); err != nil {
 		return nil, err

@@ -31,14 +31,16 @@ func (n *Nodes) TagInstance(ctx context.Context, node *v1.Node, tags map[string]
 	return n.changeTags(ctx, node, tags, false)
 }
 
-// UntagInstance does nothing without the IAM action, which the official policy lacks.
+// UntagInstance is not implemented without its IAM action, which the official policy lacks.
 func (n *Nodes) UntagInstance(ctx context.Context, node *v1.Node, tags map[string]string) error {
 	if node.Spec.ProviderID == "" {
-		// The name may have passed to another instance.
-		return nil
+		return fmt.Errorf("%w: the Node has no provider ID, and its name may have passed to another instance", upstream.NotImplemented)
 	}
 	err := n.changeTags(ctx, node, tags, true)
-	if account.Off(err) || errors.Is(err, upstream.InstanceNotFound) || errors.Is(err, upstream.NotImplemented) {
+	switch {
+	case account.Off(err):
+		return fmt.Errorf("%w: %w", upstream.NotImplemented, err)
+	case errors.Is(err, upstream.InstanceNotFound):
 		return nil
 	}
 	return err

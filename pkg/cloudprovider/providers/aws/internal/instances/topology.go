@@ -160,8 +160,7 @@ func (t *topology) read(ctx context.Context, ids []string) (answers []ec2types.I
 			if err := t.pace.Wait(ctx); err != nil {
 				return err
 			}
-			// A retry by the SDK would find the bucket empty.
-			page, err := pages.NextPage(ctx, func(o *ec2.Options) { o.Retryer = aws.NopRetryer{} })
+			page, err := pages.NextPage(ctx)
 			if err != nil {
 				return err
 			}
