@@ -25,10 +25,14 @@ func (c *Cloud) Identify(ctx context.Context, client kubernetes.Interface) {
 		attempt, cancel := context.WithTimeout(ctx, 10*time.Second)
 		defer cancel()
 		namespace, err := client.CoreV1().Namespaces().Get(attempt, metav1.NamespaceSystem, metav1.GetOptions{})
-		if err == nil {
+		switch {
+		case err == nil:
 			c.clusterUID = namespace.UID
 			inventory.SetClusterUID(namespace.UID)
-		} else if ctx.Err() == nil {
+		case apierrors.IsForbidden(err):
+			// Vendors' roles do not allow it, so this is no fault.
+			klog.FromContext(ctx).Info("Running without the cluster's UID, so what is made now can never be reported as an orphan", "reason", err)
+		case ctx.Err() == nil:
 			klog.FromContext(ctx).Error(err, "Could not read the cluster's UID, which orphan reports need")
 		}
 		return err == nil || apierrors.IsForbidden(err), nil
@@ -37,6 +41,12 @@ func (c *Cloud) Identify(ctx context.Context, client kubernetes.Interface) {
 
 // HasInventory reports whether ListOwned may be called.
 func (c *Cloud) HasInventory() bool { return c.clusterUID != "" }
+
+// OffersInventory reports whether the provider could list what it made, given the cluster's UID.
+func (c *Cloud) OffersInventory() bool {
+	_, ok := c.provider.(cloudprovider.Inventory)
+	return ok
+}
 
 // ListOwned returns what was provably made for this cluster's Services and claims.
 func (c *Cloud) ListOwned(ctx context.Context) ([]cloudprovider.Owned, error) {

@@ -127,7 +127,7 @@ func TestTheOfficialAWSRoleIsEnough(t *testing.T) {
 					"service-lb-controller running", "cloud-orphan-controller skipped",
 				}),
 				clt.Same(len(s.Node("later").Status.Addresses) > 0, true),
-				clt.Same(strings.Count(p.Logs(), "orphans are not reported"), 1),
+				clt.Same(strings.Count(p.Logs(), "orphans are not reported: the manager may not get the namespace kube-system"), 1),
 				clt.Same(strings.Count(p.Logs(), "so addresses are patched"), refusedUpdates),
 				clt.Same(p.TakeDenials(), []string{"get namespaces kube-system/kube-system", "update nodes/status new"}[:1+refusedUpdates])))
 		})

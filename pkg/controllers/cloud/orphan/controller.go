@@ -84,9 +84,11 @@ type orphan struct {
 }
 
 func setUp(ctx context.Context, loop *manager.Loop, cl *cloud.Cloud, o options) error {
+	if !cl.OffersInventory() {
+		return manager.Skip("the provider cannot list what it made")
+	}
 	if !cl.HasInventory() {
-		return manager.Skip("orphans are not reported: either the provider cannot list what it made, or the manager may not get the namespace kube-system; " +
-			"for the latter, apply the output of 'cloud-controller-manager rbac' and restart")
+		return manager.Skip("orphans are not reported: the manager may not get the namespace kube-system; apply the output of 'cloud-controller-manager rbac' and restart")
 	}
 	// No stock role has this loop's rights, and a swap must not need them.
 	if err := loop.Permitted(ctx); err != nil {
