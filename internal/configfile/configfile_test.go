@@ -180,7 +180,13 @@ func TestWhateverIsAcceptedFitsTheShape(t *testing.T) {
 	})
 	proptest.Check(t, func(t *rapid.T) {
 		for _, pieces := range rapid.SliceOfN(rapid.SliceOfN(piece, 1, 6), 50, 50).Draw(t, "texts") {
-			converted, err := configfile.ToJSON([]byte(strings.Join(pieces, "")), file{})
+			text := []byte(strings.Join(pieces, ""))
+			converted, err := configfile.ToJSON(text, file{})
+			// Going on past a mistake must neither lose it nor invent one.
+			_, all := configfile.UnmarshalAll(text, &file{})
+			if first, _, _ := strings.Cut(fmt.Sprint(all), "\n"); first != fmt.Sprint(err) {
+				t.Fatalf("%q has the first mistake %v, but all are: %v", pieces, err, all)
+			}
 			if err != nil {
 				continue
 			}
