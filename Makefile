@@ -3,6 +3,7 @@ export CGO_ENABLED := 0
 
 MODULE := github.com/tropopause/tropopause
 VERSION ?= $(shell git describe --tags --match 'v*' --dirty 2>/dev/null || echo "v0.0.0-$$(git describe --always --dirty 2>/dev/null || echo dev)")
+AWS_REFERENCE := ./pkg/cloudprovider/providers/aws/internal/reference
 GOLANGCI_LINT ?= $(shell CGO_ENABLED=0 go run ./hack/fetch golangci-lint)
 
 .PHONY: help build run test test-race bench verify verify-format verify-vet verify-lint verify-imports verify-generated generate clean
@@ -17,7 +18,7 @@ run: build ## Start a local cluster and walk through what the managers do.
 	bin/local-cluster up --walk
 
 test: ## Run every test, end-to-end ones included. Needs no root.
-	go run ./hack/fetch kube-apiserver kube-scheduler kube-controller-manager kubectl
+	go run ./hack/fetch kube-apiserver kube-scheduler kube-controller-manager kubectl moto_server
 	go test -timeout 20m ./...
 
 test-race: ## Run the tests under the race detector. Needs a C compiler.
@@ -43,9 +44,11 @@ verify-imports:
 verify-generated:
 	go mod tidy -diff
 	go run ./hack/reference -check docs/reference
+	go run $(AWS_REFERENCE) -check docs/reference
 
 generate: ## Rewrite the generated reference.
 	go run ./hack/reference docs/reference
+	go run $(AWS_REFERENCE) docs/reference
 
 clean: ## Remove bin/.
 	rm -rf bin

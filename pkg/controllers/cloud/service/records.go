@@ -16,6 +16,7 @@ type record struct {
 	ensured bool
 	// status is nil for a balancer that another controller implements.
 	status   *v1.LoadBalancerStatus
+	notices  notices
 	backends fingerprint
 	// missing is true if the balancer has vanished and repair is off.
 	missing  bool

@@ -20,6 +20,7 @@ import (
 const (
 	conditionReady = "tropopause.dev/LoadBalancerReady"
 	stateReady     = "Ready"
+	stateWarned    = "ReadyWithWarnings"
 	stateProgress  = "InProgress"
 	stateFailed    = "Failed"
 
@@ -59,7 +60,7 @@ func (c *controller) edit(ctx context.Context, service *v1.Service, change func(
 
 func setState(service *v1.Service, state, message string) {
 	status := metav1.ConditionFalse
-	if state == stateReady {
+	if state == stateReady || state == stateWarned {
 		status = metav1.ConditionTrue
 	}
 	if len(message) > maxMessage {
@@ -70,9 +71,10 @@ func setState(service *v1.Service, state, message string) {
 	})
 }
 
-func setReady(service *v1.Service, status *v1.LoadBalancerStatus) {
+func setReady(service *v1.Service, status *v1.LoadBalancerStatus, heard notices) {
 	service.Status.LoadBalancer = *status.DeepCopy()
-	setState(service, stateReady, "The load balancer matches the Service")
+	state, message := heard.summary()
+	setState(service, state, message)
 }
 
 // report shows a provider's error in the Service's condition and events.

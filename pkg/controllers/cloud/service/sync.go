@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -81,7 +80,7 @@ func (c *controller) reconcile(ctx context.Context, service *v1.Service, last re
 	case last.backends != backends.fingerprint:
 		return c.updateBackends(ctx, service, backends)
 	case last.sweepDue && last.status != nil:
-		return c.sweep(ctx, service, backends, last.status)
+		return c.sweep(ctx, service, backends, last)
 	}
 	return nil
 }
@@ -94,7 +93,10 @@ func (c *controller) ensure(ctx context.Context, service *v1.Service, backends b
 	}
 	earlier := c.records.get(cache.MetaObjectToName(service)).backends
 	c.records.update(service, func(r *record) { r.ensured, r.missing, r.backends = false, false, unknownBackends })
-	status, err := c.balancers.Ensure(ctx, service, backends.nodes)
+	listening, stopListening := listen(ctx)
+	status, err := c.balancers.Ensure(listening, service, backends.nodes)
+	heard := stopListening()
+	c.announce(service, heard)
 	if errors.Is(err, upstream.ImplementedElsewhere) {
 		if _, err = c.edit(ctx, service, func(s *v1.Service) { meta.RemoveStatusCondition(&s.Status.Conditions, conditionReady) }); err == nil {
 			c.records.update(service, func(r *record) { r.ensured, r.status, r.backends = true, nil, backends.fingerprint })
@@ -108,10 +110,12 @@ func (c *controller) ensure(ctx context.Context, service *v1.Service, backends b
 	}
 
 	status = withDefaults(status)
-	if _, err := c.edit(ctx, service, func(s *v1.Service) { setReady(s, status) }); err != nil {
+	if _, err := c.edit(ctx, service, func(s *v1.Service) { setReady(s, status, heard) }); err != nil {
 		return manager.Warn(service, reasonSyncFailed, err)
 	}
-	c.records.update(service, func(r *record) { r.ensured, r.status, r.backends = true, status, backends.fingerprint })
+	c.records.update(service, func(r *record) {
+		r.ensured, r.status, r.notices, r.backends = true, status, heard, backends.fingerprint
+	})
 	if announce || !equality.Semantic.DeepEqual(service.Status.LoadBalancer, *status) {
 		c.loop.Events.Event(service, v1.EventTypeNormal, reasonEnsured, "The load balancer is ready")
 		klog.FromContext(ctx).Info("Ensured the load balancer", "backends", len(backends.nodes))
@@ -130,7 +134,9 @@ func (c *controller) keepBackendsCurrent(ctx context.Context, service *v1.Servic
 func (c *controller) updateBackends(ctx context.Context, service *v1.Service, backends backendSet) error {
 	c.records.update(service, func(r *record) { r.backends = unknownBackends })
 	began := time.Now()
-	err := c.balancers.Update(ctx, service, backends.nodes)
+	listening, stopListening := listen(ctx)
+	err := c.balancers.Update(listening, service, backends.nodes)
+	c.announce(service, stopListening())
 	updatesTotal.Inc()
 	updateSeconds.Observe(time.Since(began).Seconds())
 	if err == nil || errors.Is(err, upstream.ImplementedElsewhere) {
@@ -168,39 +174,4 @@ func (c *controller) warnIfEmpty(service *v1.Service, backends backendSet) (empt
 		c.loop.Events.Event(service, v1.EventTypeWarning, reasonNoBackends, "No Node can be a backend: add one, or remove the label "+v1.LabelNodeExcludeBalancers)
 	}
 	return len(backends.nodes) == 0
-}
-
-// sweep undoes what others have changed, in the cloud and in the Service's status.
-func (c *controller) sweep(ctx context.Context, service *v1.Service, backends backendSet, status *v1.LoadBalancerStatus) error {
-	restored, err := c.edit(ctx, service, func(s *v1.Service) { setReady(s, status) })
-	if err != nil {
-		return err
-	} else if restored != service {
-		cloud.Repaired(ctx, c.loop, service, "service", "Restored the status")
-	}
-	if !c.repairs {
-		return nil
-	} else if !c.balancers.CanPlan() {
-		return c.ensure(ctx, restored, backends, false)
-	}
-
-	changes, err := c.balancers.Plan(ctx, restored, backends.nodes)
-	if err != nil {
-		c.records.update(restored, func(r *record) { r.sweepDue = true })
-		if cloud.Delayed(err) {
-			return err
-		}
-		return manager.Warn(service, reasonSyncFailed, fmt.Errorf("checking the load balancer for drift: %w", err))
-	} else if len(changes) == 0 {
-		return nil
-	}
-	if err := c.ensure(ctx, restored, backends, false); err != nil {
-		return err
-	}
-	summaries := make([]string, len(changes))
-	for i, change := range changes {
-		summaries[i] = change.Summary
-	}
-	cloud.Repaired(ctx, c.loop, service, "load_balancer", "The load balancer had drifted: "+strings.Join(summaries, "; "))
-	return nil
 }

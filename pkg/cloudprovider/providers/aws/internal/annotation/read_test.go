@@ -1,0 +1,129 @@
+package annotation
+
+import (
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"pgregory.net/rapid"
+
+	"github.com/tropopause/tropopause/internal/proptest"
+)
+
+// read takes keys and values in turn. A key with no slash gets the prefix.
+func read(pairs ...string) Reading {
+	annotations := map[string]string{}
+	for pair := range slices.Chunk(pairs, 2) {
+		if !strings.Contains(pair[0], "/") {
+			pair[0] = Prefix + pair[0]
+		}
+		annotations[pair[0]] = pair[1]
+	}
+	return Read(annotations)
+}
+
+func TestEachFindingNamesTheKeyAndTheFix(t *testing.T) {
+	for _, c := range []struct {
+		pairs  []string
+		level  severity
+		phrase string
+	}{
+		{[]string{"healthcheck-interval", "4"}, failure, "from 5 to 300"},
+		{[]string{"healthcheck-timeout", "61"}, failure, "from 2 to 60"},
+		{[]string{"healthcheck-timeout", "121", "type", "nlb"}, doubt, "from 2 to 120"},
+		{[]string{"healthcheck-protocol", "SSL", "type", "nlb"}, failure, "TCP, HTTP, HTTPS"},
+		{[]string{"healthcheck-port", "http"}, failure, "or traffic-port"},
+		{[]string{"healthcheck-path", "up"}, doubt, "starts with /"},
+		{[]string{"access-log-enabled", "yes"}, failure, "true or false"},
+		{[]string{"access-log-enabled", "true"}, doubt, "access-log-s3-bucket-name"},
+		{[]string{"access-log-emit-interval", "10"}, failure, "5 or 60"},
+		{[]string{"proxy-protocol", "true"}, failure, `"*"`},
+		{[]string{"proxy-protocol", "*", "type", "nlb"}, warning, "only for classic"},
+		{[]string{"extra-security-groups", "", "type", "nlb"}, failure, "only for classic"},
+		{[]string{"target-group-attributes", "a=b"}, failure, "only for network"},
+		{[]string{"target-group-attributes", "proxy_protocol_v2.enable=true", "type", "nlb"}, failure, `did you mean "proxy_protocol_v2.enabled"`},
+		{[]string{"target-group-attributes", "proxy_protocol_v2.enabled=on", "type", "nlb"}, failure, "true or false"},
+		{[]string{"subnets", " , "}, failure, "or remove"},
+		{[]string{"security-groups", "web"}, failure, "security group ids"},
+		{[]string{"ssl-cert", "arn:a,arn:b"}, failure, "one ACM or IAM"},
+		{[]string{"backend-protocol", "grpc"}, warning, "tcp, ssl, http, https"},
+		{[]string{"backend-protocol", "http", "type", "nlb"}, warning, "write tcp or ssl"},
+		{[]string{"eip-allocations", "eipalloc-1", "type", "nlb", "internal", "true"}, doubt, "for public"},
+		{[]string{"private-ipv4-addresses", "10.0.0.1", "type", "nlb"}, doubt, "for internal"},
+		{[]string{"additional-resource-tags", "aws:team=a"}, doubt, "no aws: prefix"},
+		{[]string{"additional-resource-tags", "tropopause.dev/service-uid=x"}, warning, "manager's own"},
+		{[]string{"additional-resource-tags", strings.Repeat("a,", longestValue)}, failure, "limit of 32768"},
+		{[]string{"internal", "False"}, warning, `exactly "false"`},
+		{[]string{"type", "NLB"}, doubt, `did you mean "nlb"`},
+		{[]string{ApplyAll, "please"}, failure, "true or false"},
+
+		{[]string{"healthcheck-intervall", "10"}, warning, "did you mean " + Prefix + "healthcheck-interval?"},
+		{[]string{"nlb-target-type", "ip"}, warning, "remove it"},
+		{[]string{"scheme", "internet-facing"}, warning, "unknown annotation"},
+		{[]string{"scheme", "internal", "internal", "true"}, warning, "unknown annotation"},
+		{[]string{"internl", "false"}, warning, "did you mean " + Prefix + "internal?"},
+
+		{[]string{"internl", "true"}, doubt, "for a private balancer"},
+		{[]string{"Internal", "true"}, doubt, "for a private balancer"},
+		{[]string{"scheme", "Internal"}, doubt, "for a private balancer"},
+		{[]string{"scheme", "internal", "internal", "false"}, doubt, "for a private balancer"},
+		{[]string{"service.kubernetes.io/aws-load-balancer-internal", "true"}, doubt, "for a private balancer"},
+		{[]string{"service.beta.kubernetes.io/aws-loadbalancer-internal", "true"}, doubt, "for a private balancer"},
+		{[]string{"service.beta.kubernetes.io/load-balancer-source-range", "10.0.0.0/8"}, doubt, "load-balancer-source-ranges?"},
+		{[]string{"source-ranges", "10.0.0.0/8"}, doubt, "io/load-balancer-source-ranges?"},
+	} {
+		key := c.pairs[0]
+		r := read(c.pairs...)
+		all, found := slices.Concat(r.Warnings, r.Doubts, r.Errors), [][]string{r.Warnings, r.Doubts, r.Errors}[c.level]
+		if len(all) != 1 || len(found) != 1 || !strings.Contains(found[0], c.phrase) || !strings.Contains(found[0], key) {
+			t.Errorf("%.200q: want one finding of level %d that says %q, got warnings %q, doubts %q, errors %q", c.pairs, c.level, c.phrase, r.Warnings, r.Doubts, r.Errors)
+		}
+	}
+}
+
+func TestOtherPeoplesKeysAndEmptyValuesPassInSilence(t *testing.T) {
+	r := read("service.beta.kubernetes.io/azure-load-balancer-internal", "true", "service.beta.kubernetes.io/load-balancer-source-ranges", "10.0.0.0/8",
+		"example.com/internal", "true", "internal", "", "healthcheck-interval", " ", "security-groups", "", "type", "elb")
+	if diff := cmp.Diff(Reading{Settings: Settings{Kind: Classic}, Official: Settings{Kind: Classic}}, r); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestTheOfficialReadingTrimsNothingAndMindsCase(t *testing.T) {
+	r := read("ssl-ports", "443, HTTPS", "backend-protocol", "HTTP", "additional-resource-tags", "a=b=c, d")
+	want := []any{[]string{"443", "https"}, "http", map[string]string{"a": "b=c", "d": ""}, []string{"443", " HTTPS"}, "", map[string]string{"a": "b", "d": ""}}
+	if diff := cmp.Diff(want, []any{r.TLSPorts, r.BackendProtocol, r.Tags, r.Official.TLSPorts, r.Official.BackendProtocol, r.Official.Tags}); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestTheReferenceHasAllThirty(t *testing.T) {
+	if rows := strings.Count(Reference(), "\n| `"); rows != 30 {
+		t.Errorf("it has %d rows", rows)
+	}
+}
+
+func TestAnyTextGivesShortOneLineFindingsThatAreTheSameEachTime(t *testing.T) {
+	var names []string
+	for _, d := range declarations(&Settings{}) {
+		names = append(names, Prefix+d.name)
+	}
+	values := rapid.OneOf(rapid.String(), rapid.StringMatching(`(nlb|true|[0-9]{1,3}|[a-c=, \n]{0,200})`))
+	proptest.Check(t, func(t *rapid.T) {
+		annotations := rapid.MapOf(rapid.SampledFrom(names), values).Draw(t, "annotations")
+		r := Read(annotations)
+		for _, finding := range slices.Concat(r.Errors, r.Doubts, r.Warnings) {
+			if strings.Contains(finding, "\n") || len(finding) > 2000 || !strings.Contains(finding, Prefix) {
+				t.Fatalf("the finding is %q", finding)
+			}
+		}
+		if again := Read(annotations); !reflect.DeepEqual(r, again) {
+			t.Fatalf("two readings differ: %+v and %+v", r, again)
+		}
+		if text := annotations[Prefix+"internal"]; r.Internal != (text != "" && text != "false") {
+			t.Fatalf("internal is %v for %q", r.Internal, text)
+		}
+	})
+}

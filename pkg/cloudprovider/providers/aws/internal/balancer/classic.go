@@ -1,0 +1,202 @@
+package balancer
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	elb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancing"
+	elbtypes "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancing/types"
+	"k8s.io/utils/ptr"
+
+	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/annotation"
+)
+
+const defaultIdleTimeout = 60
+
+func (d *decider) decideClassic() error {
+	current, err := d.seen.currentSubnets()
+	if err != nil {
+		return err
+	}
+	if d.subnets, err = d.wantedSubnets(current); err != nil {
+		return err
+	}
+	d.warnOfUncoveredZones()
+	if err := d.decideFamilies("a classic balancer has no IPv6: set " + annotation.Prefix + "type to nlb on a new Service"); err != nil {
+		return err
+	}
+	main, err := d.decideGroups()
+	if err != nil {
+		return err
+	}
+	revokeStale := d.admitToNodes(d.ruleFrom(main), nil)
+
+	b, settings := d.seen.balancer, &d.Settings
+	if b == nil {
+		b = &balancer{name: d.name}
+		d.createClassic()
+	} else {
+		seen := classicListenersOf(b)
+		settings = d.reading(func(p port) bool {
+			ours, official := classicListenerFor(&d.Settings, p), classicListenerFor(&d.Official, p)
+			return ours != official && slices.Contains(seen, official)
+		})
+		if !sameSet(d.groups, b.groups) {
+			d.add("give the balancer the security groups "+brief(d.groups), func(ctx context.Context, r *run) error {
+				return errOf(r.Classic.ApplySecurityGroupsToLoadBalancer(ctx, &elb.ApplySecurityGroupsToLoadBalancerInput{LoadBalancerName: &d.name, SecurityGroups: r.allIDs(d.groups)}))
+			})
+		}
+		d.setClassicSubnets(current)
+		d.setClassicListeners(settings, seen)
+	}
+	d.setClassicProbe(settings, b.classic.HealthCheck)
+	d.setProxyPolicy(b)
+	d.setTLSPolicy(settings, b)
+	d.setClassicTargets(b, d.seen.backends)
+	revokeStale()
+	d.setClassicAttributes()
+	if d.seen.balancer != nil {
+		d.decideBalancerTags()
+	}
+	d.dropOwnGroup()
+	return nil
+}
+
+func (d *decider) createClassic() {
+	input := elb.CreateLoadBalancerInput{LoadBalancerName: &d.name, Subnets: subnetIDs(d.subnets), Tags: classicTags(d.balancerTags())}
+	for _, p := range d.ports {
+		input.Listeners = append(input.Listeners, classicListenerFor(&d.Settings, p).forAPI())
+	}
+	if d.Internal {
+		input.Scheme = new("internal")
+	}
+	d.add("create classic balancer "+d.name, func(ctx context.Context, r *run) error {
+		return r.create(d.name, func() (string, error) {
+			input.SecurityGroups = r.allIDs(d.groups)
+			reply, err := r.Classic.CreateLoadBalancer(ctx, &input)
+			if err != nil {
+				return "", err
+			}
+			r.hostname = aws.ToString(reply.DNSName)
+			r.memory.setTags(d.uid, d.Tags)
+			return d.name, nil
+		})
+	})
+}
+
+// setClassicSubnets adds before it removes, except within a zone, which takes only one subnet.
+func (d *decider) setClassicSubnets(current []subnet) {
+	attach := func(ctx context.Context, r *run, ids ...string) error {
+		return errOf(r.Classic.AttachLoadBalancerToSubnets(ctx, &elb.AttachLoadBalancerToSubnetsInput{LoadBalancerName: &d.name, Subnets: ids}))
+	}
+	detach := func(ctx context.Context, r *run, ids ...string) error {
+		return errOf(r.Classic.DetachLoadBalancerFromSubnets(ctx, &elb.DetachLoadBalancerFromSubnetsInput{LoadBalancerName: &d.name, Subnets: ids}))
+	}
+	var (
+		added   []string
+		swaps   [][2]string
+		removed = without(subnetIDs(current), subnetIDs(d.subnets))
+	)
+	for _, s := range d.subnets {
+		if i := slices.IndexFunc(current, func(c subnet) bool { return c.zone == s.zone }); i < 0 {
+			added = append(added, s.id)
+		} else if old := current[i].id; old != s.id {
+			swaps, removed = append(swaps, [2]string{old, s.id}), without(removed, []string{old})
+		}
+	}
+	if len(added) > 0 {
+		d.add("attach the balancer to "+brief(added), func(ctx context.Context, r *run) error { return attach(ctx, r, added...) })
+	}
+	for _, swap := range swaps {
+		d.add(fmt.Sprintf("move the balancer from %s to %s", swap[0], swap[1]), func(ctx context.Context, r *run) error {
+			return replace(
+				func() error { return detach(ctx, r, swap[0]) },
+				func() error { return attach(ctx, r, swap[1]) },
+				func() error { return attach(ctx, r, swap[0]) })
+		})
+	}
+	if len(removed) > 0 {
+		d.add("detach the balancer from "+brief(removed), func(ctx context.Context, r *run) error { return detach(ctx, r, removed...) })
+	}
+}
+
+// replace is for what cannot be changed in place. If AWS refuses the new one, the old one
+// is put back, so that a bad annotation takes nothing down.
+func replace(removeOld, addNew, restoreOld func() error) error {
+	if err := removeOld(); err != nil {
+		return err
+	}
+	err := addNew()
+	if err != nil {
+		if restoreErr := restoreOld(); restoreErr != nil {
+			return errors.Join(err, fmt.Errorf("restoring the old one: %w", restoreErr))
+		}
+	}
+	return err
+}
+
+func (d *decider) setClassicProbe(settings *annotation.Settings, seen *elbtypes.HealthCheck) {
+	p := d.probe
+	if p.Protocol == "" {
+		p.Protocol = "TCP"
+		if seen != nil && d.adopted && strings.HasPrefix(aws.ToString(seen.Target), "TCP:") {
+			settings = &d.Official
+		}
+		if settings.BackendProtocol == "https" || settings.BackendProtocol == "ssl" {
+			p.Protocol = "SSL"
+		}
+	}
+	where := fmt.Sprint(probePort(p, d.ports[0].nodePort), p.Path)
+	if seen != nil {
+		protocol, seenWhere, _ := strings.Cut(aws.ToString(seen.Target), ":")
+		if strings.EqualFold(protocol, p.Protocol) && seenWhere == where && aws.ToInt32(seen.Interval) == p.Interval && aws.ToInt32(seen.Timeout) == p.Timeout &&
+			aws.ToInt32(seen.HealthyThreshold) == p.Healthy && aws.ToInt32(seen.UnhealthyThreshold) == p.Unhealthy {
+			return
+		}
+	}
+	target := p.Protocol + ":" + where
+	d.add("set the health check to "+target, func(ctx context.Context, r *run) error {
+		return errOf(r.Classic.ConfigureHealthCheck(ctx, &elb.ConfigureHealthCheckInput{LoadBalancerName: &d.name, HealthCheck: &elbtypes.HealthCheck{
+			Target: &target, Interval: &p.Interval, Timeout: &p.Timeout, HealthyThreshold: &p.Healthy, UnhealthyThreshold: &p.Unhealthy,
+		}}))
+	})
+}
+
+// setClassicAttributes sends only those that differ. What AWS does not report is at its default.
+func (d *decider) setClassicAttributes() {
+	var (
+		wanted   elbtypes.LoadBalancerAttributes
+		names    []string
+		seen     = d.seen.classicAttributes
+		log      = ptr.Deref(seen.AccessLog, elbtypes.AccessLog{})
+		draining = ptr.Deref(seen.ConnectionDraining, elbtypes.ConnectionDraining{})
+		idle     = ptr.Deref(ptr.Deref(seen.ConnectionSettings, elbtypes.ConnectionSettings{}).IdleTimeout, defaultIdleTimeout)
+	)
+	differs := func(annotated int32, seen *int32) bool { return annotated != 0 && annotated != aws.ToInt32(seen) }
+	if logging := d.AccessLog && d.LogBucket != ""; logging != log.Enabled && d.AccessLog == logging ||
+		logging && (aws.ToString(log.S3BucketName) != d.LogBucket || aws.ToString(log.S3BucketPrefix) != d.LogPrefix || differs(d.LogInterval, log.EmitInterval)) {
+		names, wanted.AccessLog = append(names, "access log"), &elbtypes.AccessLog{Enabled: logging}
+		if logging {
+			wanted.AccessLog.S3BucketName, wanted.AccessLog.S3BucketPrefix, wanted.AccessLog.EmitInterval = &d.LogBucket, &d.LogPrefix, orNil(d.LogInterval)
+		}
+	}
+	if d.Draining != draining.Enabled || d.Draining && differs(d.DrainTimeout, draining.Timeout) {
+		names, wanted.ConnectionDraining = append(names, "connection draining"), &elbtypes.ConnectionDraining{Enabled: d.Draining, Timeout: orNil(d.DrainTimeout)}
+	}
+	if timeout := cmp.Or(d.IdleTimeout, defaultIdleTimeout); timeout != idle {
+		names, wanted.ConnectionSettings = append(names, "idle timeout"), &elbtypes.ConnectionSettings{IdleTimeout: &timeout}
+	}
+	if d.CrossZone != ptr.Deref(seen.CrossZoneLoadBalancing, elbtypes.CrossZoneLoadBalancing{}).Enabled {
+		names, wanted.CrossZoneLoadBalancing = append(names, "cross-zone balancing"), &elbtypes.CrossZoneLoadBalancing{Enabled: d.CrossZone}
+	}
+	if len(names) > 0 {
+		d.add("set the balancer's "+brief(names), func(ctx context.Context, r *run) error {
+			return errOf(r.Classic.ModifyLoadBalancerAttributes(ctx, &elb.ModifyLoadBalancerAttributesInput{LoadBalancerName: &d.name, LoadBalancerAttributes: &wanted}))
+		})
+	}
+}

@@ -1,0 +1,122 @@
+package balancer
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	upstream "k8s.io/cloud-provider"
+
+	"github.com/tropopause/tropopause/pkg/cloudprovider"
+	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/account"
+	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/annotation"
+)
+
+var balancerName = regexp.MustCompile(`^a[0-9a-f]{31}$`)
+
+// piece is a balancer, a target group or a security group, with its tags.
+type piece struct {
+	taggable
+	tags account.Tags
+}
+
+// readPieces returns the VPC's security groups, the given balancers, and the target groups
+// whose names have the prefix. If ELB's tags may not be read, it returns only the first.
+func (b *Balancers) readPieces(ctx context.Context, balancers []*balancer, targetGroupPrefix string) (pieces []piece, err error) {
+	began, seen := time.Now(), &observed{}
+	if seen.groups, err = b.groups.Since(ctx, began); err != nil {
+		return nil, err
+	}
+	for _, g := range seen.groups {
+		pieces = append(pieces, piece{taggable{id: g.id, what: "security group " + g.id}, g.tags})
+	}
+	if err := b.observeTargetGroups(ctx, seen, began); err != nil {
+		return nil, err
+	}
+	ids := map[annotation.Kind][]string{}
+	for _, listed := range balancers {
+		ids[listed.kind] = append(ids[listed.kind], listed.id)
+	}
+	for _, g := range seen.targetGroups {
+		if strings.HasPrefix(g.name, targetGroupPrefix) {
+			ids[annotation.Network] = append(ids[annotation.Network], g.arn)
+		}
+	}
+	for _, kind := range slices.Sorted(maps.Keys(ids)) {
+		tags, err := b.readTags(ctx, kind, ids[kind])
+		if err != nil {
+			return nil, err
+		}
+		for _, id := range slices.Sorted(maps.Keys(tags)) {
+			pieces = append(pieces, piece{taggable{kind, id, id}, tags[id]})
+		}
+	}
+	return pieces, nil
+}
+
+// ListOwnedBalancers has one entry for each Service of which any piece has this cluster's UID.
+func (b *Balancers) ListOwnedBalancers(ctx context.Context) ([]cloudprovider.Owned, error) {
+	balancers, err := b.listBalancers(ctx)
+	if err != nil {
+		return nil, err
+	}
+	pieces, err := b.readPieces(ctx, slices.DeleteFunc(balancers, func(b *balancer) bool { return !balancerName.MatchString(b.name) }), "k8s-")
+	if err != nil {
+		return nil, err
+	}
+	var (
+		byUID     = map[types.UID]cloudprovider.Owned{}
+		handedOff []types.UID
+	)
+	for _, p := range pieces {
+		uid := types.UID(p.tags[serviceUIDTag])
+		if uid == "" || !b.account.Cluster.Made(p.tags) {
+			continue
+		} else if p.tags[handedOffTag] == "true" {
+			handedOff = append(handedOff, uid)
+		}
+		namespace, name, _ := strings.Cut(cmp.Or(p.tags[serviceNameTag], p.tags[serviceTag]), "/")
+		byUID[uid] = cloudprovider.Owned{
+			Kind: cloudprovider.OwnedLoadBalancer, ID: upstream.DefaultLoadBalancerName(&v1.Service{ObjectMeta: metav1.ObjectMeta{UID: uid}}),
+			Owner: types.NamespacedName{Namespace: namespace, Name: name}, OwnerUID: uid,
+		}
+	}
+	maps.DeleteFunc(byUID, func(uid types.UID, _ cloudprovider.Owned) bool { return slices.Contains(handedOff, uid) })
+	return slices.SortedFunc(maps.Values(byUID), func(a, b cloudprovider.Owned) int { return cmp.Compare(a.ID, b.ID) }), nil
+}
+
+// handOff leaves a Service to another controller. A balancer that we made for it keeps
+// running, and is marked so that it never counts as an orphan.
+func (b *Balancers) handOff(ctx context.Context, r *request) error {
+	if err := b.memory.claim(ctx, r.uid, nil); err != nil {
+		return err
+	}
+	found, err := b.findEither(ctx, annotation.Network, r.name)
+	if err != nil {
+		return err
+	}
+	if found != nil {
+		pieces, err := b.readPieces(ctx, []*balancer{found}, r.namePrefix())
+		if err != nil {
+			return err
+		}
+		p := &plan{}
+		for _, part := range pieces {
+			if r.marks(part.tags) && part.tags[handedOffTag] != "true" {
+				p.addTags(part.taggable, account.Tags{handedOffTag: "true"})
+			}
+		}
+		if err := b.newRun(r.owner).apply(ctx, p); err != nil {
+			return err
+		}
+	}
+	b.memory.forget(r.uid)
+	return upstream.ImplementedElsewhere
+}
