@@ -49,6 +49,7 @@ func newModel(forward handler) *model {
 		m.groups.layer(),
 		m.routes.layer(),
 		m.volumes.layer(),
+		{"ec2:DescribeSubnets": after(mendRangeStates)},
 		newClassic(moto).layer(),
 		network.balancerLayer(),
 		network.listenerLayer(),

@@ -23,3 +23,13 @@ func place(moto handler, r *request, subnets []string) (placed []placement, refu
 	}
 	return placed, nil
 }
+
+// mendRangeStates replaces the Python text that moto gives as an IPv6 range's state. It lists
+// only ranges that are associated.
+func mendRangeStates(_ *request, result *element) {
+	for _, subnet := range result.items("subnetSet") {
+		for _, association := range subnet.items("ipv6CidrBlockAssociationSet") {
+			association.put(branch("ipv6CidrBlockState", leaf("state", "associated")))
+		}
+	}
+}

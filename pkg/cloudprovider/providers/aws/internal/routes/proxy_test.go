@@ -180,7 +180,10 @@ func TestProxyKeepsNetworkBalancerSettings(t *testing.T) {
 	same(t, code(c.EC2.DeleteSecurityGroup(ctx, &ec2.DeleteSecurityGroupInput{GroupId: &input.SecurityGroups[0]})), "DependencyViolation")
 	dualStack := &elbv2.SetIpAddressTypeInput{LoadBalancerArn: arn, IpAddressType: "dualstack"}
 	same(t, code(c.Network.SetIpAddressType(ctx, dualStack)), "ValidationError")
-	must(c.Network.SetSubnets(ctx, &elbv2.SetSubnetsInput{LoadBalancerArn: arn, Subnets: []string{c.AddSubnet(c.Zones[2], nil, awstest.WithIPv6(), awstest.Private())}}))
+	subnets := []string{c.AddSubnet(c.Zones[2], nil, awstest.WithIPv6(), awstest.Private())}
+	ranges := must(c.EC2.DescribeSubnets(ctx, &ec2.DescribeSubnetsInput{SubnetIds: subnets})).Subnets[0].Ipv6CidrBlockAssociationSet
+	same(t, ranges[0].Ipv6CidrBlockState.State, "associated")
+	must(c.Network.SetSubnets(ctx, &elbv2.SetSubnetsInput{LoadBalancerArn: arn, Subnets: subnets}))
 	must(c.Network.SetIpAddressType(ctx, dualStack))
 	moved := must(c.Network.DescribeLoadBalancers(ctx, nil)).LoadBalancers[0]
 	same(t, []string{*moved.AvailabilityZones[0].ZoneName, string(moved.IpAddressType)}, []string{c.Zones[2], "dualstack"})
