@@ -135,40 +135,47 @@ func TestAFailureDoesNotFanOut(t *testing.T) {
 }
 
 func TestACallerThatLeavesFailsNoOther(t *testing.T) {
-	started, finish := make(chan context.Context), make(chan struct{})
-	m := &merger[string, []string]{serve: func(ctx context.Context, questions []string) ([]string, error) {
-		started <- ctx
-		select {
-		case <-finish:
-		case <-ctx.Done():
+	synctest.Test(t, func(t *testing.T) {
+		started, finish := make(chan context.Context), make(chan struct{})
+		m := &merger[string, []string]{serve: func(ctx context.Context, questions []string) ([]string, error) {
+			started <- ctx
+			select {
+			case <-finish:
+			case <-ctx.Done():
+			}
+			return questions, ctx.Err()
+		}}
+		ask := func(question string) (leave func(), answer chan []string) {
+			ctx, cancel := context.WithCancel(t.Context())
+			answer = make(chan []string, 1)
+			go func() {
+				got, err := m.ask(ctx, question)
+				if err != nil {
+					got = []string{err.Error()}
+				}
+				answer <- got
+			}()
+			return func() { cancel(); <-answer }, answer
 		}
-		return questions, ctx.Err()
-	}}
-	ask := func(question string) (leave func(), answer chan []string) {
-		ctx, cancel := context.WithCancel(t.Context())
-		answer = make(chan []string, 1)
-		go func() {
-			got, _ := m.ask(ctx, question)
-			answer <- got
-		}()
-		return func() { cancel(); <-answer }, answer
-	}
-	leaveAlone, _ := ask("alone")
-	lone := <-started
-	leaveLate, _ := ask("late")
-	until(t, func() bool { return queued(m) == 1 })
-	leaveEarly, _ := ask("early")
-	_, answer := ask("stays")
-	until(t, func() bool { return queued(m) == 3 })
-	leaveEarly()
-	leaveAlone()
-	if lone.Err() == nil {
-		t.Error("a call goes on that nobody waits for")
-	}
-	<-started
-	leaveLate()
-	close(finish)
-	same(t, "the answer", <-answer, []string{"late", "stays"})
+		leaveAlone, _ := ask("alone")
+		lone := <-started
+		leaveLate, _ := ask("late")
+		until(t, func() bool { return queued(m) == 1 })
+		leaveEarly, _ := ask("early")
+		_, answer := ask("stays")
+		until(t, func() bool { return queued(m) == 3 })
+		leaveEarly()
+		leaveAlone()
+		if lone.Err() == nil {
+			t.Error("a call goes on that nobody waits for")
+		}
+		<-started
+		leaveLate()
+		close(finish)
+		same(t, "the answer", <-answer, []string{"late", "stays"})
+		// The fake clock must let the dispatcher end.
+		time.Sleep(2 * linger)
+	})
 }
 
 func TestALoneLookupDoesNotWaitAndAHungOneHoldsOthersOnlyForATime(t *testing.T) {

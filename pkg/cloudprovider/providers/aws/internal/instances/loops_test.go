@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/time/rate"
@@ -189,10 +190,13 @@ func TestManyNodesCostFewCalls(t *testing.T) {
 		for i, instance := range launched[:nodes] {
 			c.ailing(instance.PrivateDNSName, forms(i))
 		}
-		p := c.run(eager()...)
+		const period = 400 * time.Millisecond
+		began := time.Now()
+		p := c.run("--node-monitor-period="+period.String(), "--node-deletion-min-age=0s")
 		c.kube.Eventually("six passes are done", func() error { return clt.Same(min(lifecycleSyncs(t, p), 6*nodes), 6*nodes) })
 		calls := c.count("")
-		passes := lifecycleSyncs(t, p) / nodes
+		// On a busy machine more have begun by now, and each may make its one list.
+		passes := max(6, 1+int(time.Since(began)/period))
 		t.Logf("%d calls in %d passes", calls, passes)
 		if calls > 10+passes-6 {
 			t.Errorf("%d calls in %d passes, want at most 10 in six", calls, passes)
