@@ -41,7 +41,10 @@ var shared struct {
 }
 
 // Main is a package's TestMain. The arguments go to the API server.
-func Main(m *testing.M, apiServerArgs ...string) {
+func Main(m *testing.M, apiServerArgs ...string) { os.Exit(Run(m, apiServerArgs...)) }
+
+// Run is for a TestMain that has more to clean up. It returns the exit code.
+func Run(m *testing.M, apiServerArgs ...string) int {
 	rest.SetDefaultWarningHandler(rest.NoWarnings{})
 	// Each manager has a log of its own. This one has only the libraries' chatter.
 	klog.SetLogger(logr.Discard())
@@ -72,7 +75,7 @@ func Main(m *testing.M, apiServerArgs ...string) {
 		fmt.Fprintln(os.Stderr, "stopping the API server:", err)
 		code = 1
 	}
-	os.Exit(code)
+	return code
 }
 
 // Env is one test's use of the API server.

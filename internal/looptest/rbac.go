@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"slices"
 
+	v1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -51,4 +52,25 @@ func (e *Env) AssertFitsBuiltInRole(c manager.Controller) {
 			e.t.Errorf("%s needs more than its built-in role: %v", c.Name, err)
 		}
 	}
+}
+
+// Install makes an account with these rules and the built-in authentication reader's.
+func (e *Env) Install(account string, rules ...rbacv1.PolicyRule) {
+	t := e.t
+	t.Helper()
+	ctx, rbac, options := t.Context(), e.Client.RbacV1(), metav1.CreateOptions{}
+	meta := metav1.ObjectMeta{Name: account}
+	subjects := []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Namespace: metav1.NamespaceSystem, Name: account}}
+	Must(e.Client.CoreV1().ServiceAccounts(metav1.NamespaceSystem).Create(ctx, &v1.ServiceAccount{ObjectMeta: meta}, options))(t)
+	Must(rbac.ClusterRoles().Create(ctx, &rbacv1.ClusterRole{ObjectMeta: meta, Rules: rules}, options))(t)
+	Must(rbac.ClusterRoleBindings().Create(ctx, &rbacv1.ClusterRoleBinding{
+		ObjectMeta: meta, Subjects: subjects, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: account},
+	}, options))(t)
+	Must(rbac.RoleBindings(metav1.NamespaceSystem).Create(ctx, &rbacv1.RoleBinding{
+		ObjectMeta: meta, Subjects: subjects, RoleRef: rbacv1.RoleRef{Kind: "Role", Name: "extension-apiserver-authentication-reader"},
+	}, options))(t)
+	e.Eventually("the roles take effect", func() error {
+		return manifest.Allowed(ctx, e.Client, subjects[0],
+			access.Expand(metav1.NamespaceSystem, rules[0], access.Rule("", "configmaps", "get", "extension-apiserver-authentication"))...)
+	})
 }

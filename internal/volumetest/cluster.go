@@ -102,6 +102,9 @@ type Kind[T metav1.Object] struct {
 	client client[T]
 }
 
+// KindOf wraps the client of any other kind.
+func KindOf[T metav1.Object](t *testing.T, c client[T]) Kind[T] { return Kind[T]{t, c} }
+
 // Create returns the stored object.
 func (k Kind[T]) Create(object T) T {
 	k.t.Helper()

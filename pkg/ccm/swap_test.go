@@ -11,8 +11,6 @@ import (
 
 	"github.com/spf13/cobra"
 	v1 "k8s.io/api/core/v1"
-	rbacv1 "k8s.io/api/rbac/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 	upstream "k8s.io/cloud-provider"
 	"k8s.io/cloud-provider/api"
@@ -21,47 +19,11 @@ import (
 	clt "github.com/tropopause/tropopause/internal/cloudlooptest"
 	"github.com/tropopause/tropopause/internal/localcloud/cloudapi"
 	"github.com/tropopause/tropopause/internal/looptest"
-	"github.com/tropopause/tropopause/internal/manifest"
 	"github.com/tropopause/tropopause/pkg/ccm"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/local"
 )
 
 const awsAccount = "aws-cloud-controller-manager"
-
-// awsRole is what the official AWS chart, the official example manifests and kOps all grant.
-// Each of them grants a little more.
-func awsRole() []rbacv1.PolicyRule {
-	return []rbacv1.PolicyRule{
-		access.Rule("", "nodes", "*"),
-		access.Rule("", "nodes/status", "patch"),
-		access.Rule("", "services services/status", "list watch patch update"),
-		access.Rule("", "events", "create patch update"),
-		access.Rule("", "persistentvolumes", "get list watch update"),
-		access.Rule("", "endpoints", "get list watch create update"),
-		access.Rule("coordination.k8s.io", "leases", "get list watch create update"),
-		access.Rule("", "serviceaccounts", "create"),
-		access.Rule("", "serviceaccounts/token", "create", "node-controller", "route-controller", "service-controller"),
-	}
-}
-
-// install makes an account with these rules and the built-in authentication reader's.
-func install(t *testing.T, s *clt.Scene, account string, rules ...rbacv1.PolicyRule) {
-	ctx, rbac, options := t.Context(), s.Client.RbacV1(), metav1.CreateOptions{}
-	meta := metav1.ObjectMeta{Name: account}
-	subjects := []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Namespace: metav1.NamespaceSystem, Name: account}}
-	looptest.Must(s.Client.CoreV1().ServiceAccounts(metav1.NamespaceSystem).Create(ctx, &v1.ServiceAccount{ObjectMeta: meta}, options))(t)
-	looptest.Must(rbac.ClusterRoles().Create(ctx, &rbacv1.ClusterRole{ObjectMeta: meta, Rules: rules}, options))(t)
-	looptest.Must(rbac.ClusterRoleBindings().Create(ctx, &rbacv1.ClusterRoleBinding{
-		ObjectMeta: meta, Subjects: subjects, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: account},
-	}, options))(t)
-	looptest.Must(rbac.RoleBindings(metav1.NamespaceSystem).Create(ctx, &rbacv1.RoleBinding{
-		ObjectMeta: meta, Subjects: subjects, RoleRef: rbacv1.RoleRef{Kind: "Role", Name: "extension-apiserver-authentication-reader"},
-	}, options))(t)
-	s.Eventually("the roles take effect", func() error {
-		return manifest.Allowed(ctx, s.Client, subjects[0],
-			access.Expand(metav1.NamespaceSystem, rules[0], access.Rule("", "configmaps", "get", "extension-apiserver-authentication"))...)
-	})
-}
 
 // swapIn starts a manager under the account. Like the AWS provider, it leaves volumes off.
 func swapIn(t *testing.T, s *clt.Scene, controllers string, args ...string) *looptest.Process {
@@ -100,7 +62,7 @@ func TestTheOfficialAWSRoleIsEnough(t *testing.T) {
 	for accounts, refusedUpdates := range map[bool]int{false: 1, true: 0} {
 		t.Run(fmt.Sprint("service accounts ", accounts), func(t *testing.T) {
 			s := clt.New(t)
-			install(t, s, awsAccount, awsRole()...)
+			s.Install(awsAccount, clt.AWSRole()...)
 			p := swapIn(t, s, "*", fmt.Sprint("--use-service-account-credentials=", accounts))
 			s.Eventually("the work is done", giveEveryLoopWork(t, s))
 			s.AssertEvent("new", "Synced")
@@ -136,8 +98,8 @@ func TestTheOfficialAWSRoleIsEnough(t *testing.T) {
 
 func TestExtrasDoWithoutRightsThatAWiderRoleStillLacks(t *testing.T) {
 	s := clt.New(t)
-	install(t, s, awsAccount, append(awsRole(), access.Rule("", "namespaces", "get"), access.Rule("", "serviceaccounts/token", "create"))...)
-	install(t, s, "tagging-controller", access.Rule("", "nodes", "get patch"))
+	s.Install(awsAccount, append(clt.AWSRole(), access.Rule("", "namespaces", "get"), access.Rule("", "serviceaccounts/token", "create"))...)
+	s.Install("tagging-controller", access.Rule("", "nodes", "get patch"))
 	s.AddNode("a")
 	p := swapIn(t, s, "orphan,tagging", append(taggingArgs(), "--use-service-account-credentials")...)
 	s.Eventually("the Node is tagged", hasMarker(s, "a", prodMarker))

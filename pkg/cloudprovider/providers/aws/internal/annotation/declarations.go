@@ -41,7 +41,7 @@ func declarations(s *Settings) []declaration {
 			meaning: "Only Nodes with all these labels are backends. A key with no value matches any value.",
 		},
 		{
-			name: "security-groups", value: list(&s.Groups, "security group ids", prefixed("sg-")), fallback: "one is made",
+			name: "security-groups", value: list(&s.Groups, "security group ids", nil), fallback: "one is made",
 			meaning: "The balancer's groups, which are never edited or deleted. A network balancer heeds it with `NLBSecurityGroupMode = Managed`, or if it is dual-stack.",
 		},
 		{
@@ -52,7 +52,7 @@ func declarations(s *Settings) []declaration {
 		{name: "ssl-ports", value: tlsPorts(&s.TLSPorts), fallback: "*", meaning: "The ports that use the certificate."},
 		{name: "ssl-negotiation-policy", value: text(&s.TLSPolicy), fallback: "AWS's", meaning: "The TLS policy. Removing the annotation keeps the last one."},
 		{
-			name: "backend-protocol", value: outOfRangeIs(warning, oneOf(&s.BackendProtocol, "tcp", "ssl", "http", "https")), fallback: "tcp",
+			name: "backend-protocol", value: backendProtocol(s), fallback: "tcp",
 			meaning: "What the pods speak. A network balancer heeds only `ssl`, and only on its TLS ports.",
 		},
 		{
@@ -72,7 +72,7 @@ func declarations(s *Settings) []declaration {
 			meaning: "`SSL` is for classic balancers.",
 		},
 		{name: "healthcheck-port", value: probePort(&s.Probe.Port), fallback: "by traffic policy", meaning: "For a classic balancer, `traffic-port` is the first node port."},
-		{name: "healthcheck-path", value: path(&s.Probe.Path), fallback: "by traffic policy", meaning: "For HTTP and HTTPS."},
+		{name: "healthcheck-path", value: text(&s.Probe.Path), fallback: "by traffic policy", meaning: "For HTTP and HTTPS. It starts with `/`."},
 		{name: "healthcheck-interval", value: number(&s.Probe.Interval, 5, 300), fallback: "by traffic policy", meaning: "Seconds between probes."},
 		{
 			name: "healthcheck-timeout", value: longestTimeout, fallback: "by kind",

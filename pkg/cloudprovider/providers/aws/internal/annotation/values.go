@@ -251,15 +251,16 @@ func probePort(field *string) value {
 	})
 }
 
-// path only doubts, since a probe over TCP never uses it.
-func path(field *string) value {
-	return trimmed("a path", func(text string) *fault {
-		if !strings.HasPrefix(text, "/") || strings.ContainsAny(text, " \t\r\n") {
-			return &fault{doubt, "give a path that starts with / and has no spaces"}
+// backendProtocol is read after the certificate. Falling back to tcp on a classic balancer's
+// TLS ports would send plain text to pods that expect TLS.
+func backendProtocol(s *Settings) value {
+	strict := oneOf(&s.BackendProtocol, "tcp", "ssl", "http", "https")
+	return value{strict.syntax, func(text string) *fault {
+		if s.Kind == Classic && s.Certificate != "" {
+			return strict.read(text)
 		}
-		*field = text
-		return nil
-	})
+		return outOfRangeIs(warning, strict).read(text)
+	}}
 }
 
 // internal keeps the official reading even where it surprises, since any other would

@@ -25,20 +25,21 @@ type backends struct {
 	// usable are those that EC2 shows as running in this cluster, by id.
 	usable   []*instances.Instance
 	untagged []string
-	// filteredOut is true if there are Nodes and none has the wanted labels.
+	// filteredOut is true if there are Nodes and none has the wanted labels. That may be a slip
+	// in the annotation, so no backend is added and only those that are no Nodes are removed.
 	filteredOut bool
 }
 
 func (b *Balancers) observeBackends(ctx context.Context, nodes []*v1.Node, labels map[string]string) (backends, error) {
-	found := backends{wanted: sets.New[string](), filteredOut: len(nodes) > 0}
+	found := backends{wanted: sets.New[string]()}
+	found.filteredOut = len(nodes) > 0 && !slices.ContainsFunc(nodes, func(node *v1.Node) bool { return hasLabels(node, labels) })
 	for _, node := range nodes {
-		if !hasLabels(node, labels) {
-			continue
-		}
-		found.filteredOut = false
-		if id, ok := instances.ID(node.Spec.ProviderID); ok {
+		if id, ok := instances.ID(node.Spec.ProviderID); ok && (found.filteredOut || hasLabels(node, labels)) {
 			found.wanted.Insert(id)
 		}
+	}
+	if found.filteredOut {
+		return found, nil
 	}
 	known, err := b.directory.Get(ctx, instanceAge, sets.List(found.wanted)...)
 	if err != nil {
@@ -93,6 +94,6 @@ func (p *plan) warnOfUnusable(b backends, clusterTag string) {
 		p.notice(false, "not made backends, for lack of the tag %s: %s", clusterTag, brief(b.untagged))
 	}
 	if b.filteredOut {
-		p.notice(false, "no Node has the labels in %starget-node-labels: label one, or correct the annotation", annotation.Prefix)
+		p.notice(false, "no Node has the labels in %starget-node-labels, so the backends stay as they were: label one, or correct the annotation", annotation.Prefix)
 	}
 }

@@ -7,7 +7,6 @@ package balancer
 
 import (
 	"context"
-	"errors"
 	"slices"
 
 	elbv2types "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
@@ -77,7 +76,7 @@ func (b *Balancers) GetLoadBalancer(ctx context.Context, clusterName string, ser
 }
 
 // prepare does all but write.
-func (b *Balancers) prepare(ctx context.Context, r *request, nodes []*v1.Node, replaceProbes bool) (*decider, error) {
+func (b *Balancers) prepare(ctx context.Context, r *request, nodes []*v1.Node, f fallbacks) (*decider, error) {
 	found, err := b.findEither(ctx, r.Kind, r.name)
 	if err != nil {
 		return nil, err
@@ -99,7 +98,7 @@ func (b *Balancers) prepare(ctx context.Context, r *request, nodes []*v1.Node, r
 	if err != nil {
 		return nil, err
 	}
-	d, err := decide(r, seen, replaceProbes)
+	d, err := decide(r, seen, f)
 	if err != nil {
 		return nil, err
 	}
@@ -113,7 +112,7 @@ func (b *Balancers) PlanLoadBalancer(ctx context.Context, clusterName string, se
 	if r.HandedOff {
 		return nil, nil
 	}
-	d, err := b.prepare(ctx, r, nodes, false)
+	d, err := b.prepare(ctx, r, nodes, fallbacks{})
 	if err != nil {
 		return nil, err
 	}
@@ -130,15 +129,15 @@ func (b *Balancers) EnsureLoadBalancer(ctx context.Context, clusterName string, 
 	if r.HandedOff {
 		return nil, b.handOff(ctx, r)
 	}
-	status, err := b.ensure(ctx, r, nodes, false)
-	if errors.Is(err, errProbeIsFixed) {
-		return b.ensure(ctx, r, nodes, true)
+	for f := (fallbacks{}); ; {
+		if status, err := b.ensure(ctx, r, nodes, f); !f.after(err) {
+			return status, err
+		}
 	}
-	return status, err
 }
 
-func (b *Balancers) ensure(ctx context.Context, r *request, nodes []*v1.Node, replaceProbes bool) (*v1.LoadBalancerStatus, error) {
-	d, err := b.prepare(ctx, r, nodes, replaceProbes)
+func (b *Balancers) ensure(ctx context.Context, r *request, nodes []*v1.Node, f fallbacks) (*v1.LoadBalancerStatus, error) {
+	d, err := b.prepare(ctx, r, nodes, f)
 	if err != nil {
 		return nil, err
 	}
@@ -148,7 +147,7 @@ func (b *Balancers) ensure(ctx context.Context, r *request, nodes []*v1.Node, re
 	}
 	if found := d.seen.balancer; found != nil {
 		work.hostname = found.hostname
-		if len(without(found.groups, d.groups)) > 0 {
+		if len(without(found.groups, d.groups)) > 0 || b.hasUnclaimedRules(d) {
 			if err := b.tidyUp(ctx, r); err != nil {
 				return nil, err
 			}

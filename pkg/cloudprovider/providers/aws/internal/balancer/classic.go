@@ -23,7 +23,10 @@ func (d *decider) decideClassic() error {
 	if err != nil {
 		return err
 	}
-	if d.subnets, err = d.wantedSubnets(current); err != nil {
+	if d.adopted && d.seen.balancer.internal != d.Internal && len(d.Subnets) == 0 {
+		// The official provider picked these for the scheme that the balancer does not have.
+		d.subnets = current
+	} else if d.subnets, err = d.wantedSubnets(current); err != nil {
 		return err
 	}
 	d.warnOfUncoveredZones()
@@ -42,6 +45,11 @@ func (d *decider) decideClassic() error {
 		d.createClassic()
 	} else {
 		seen := classicListenersOf(b)
+		for _, l := range seen {
+			if strings.EqualFold(l.certificate, d.Certificate) {
+				d.Certificate, d.Official.Certificate = l.certificate, l.certificate
+			}
+		}
 		settings = d.reading(func(p port) bool {
 			ours, official := classicListenerFor(&d.Settings, p), classicListenerFor(&d.Official, p)
 			return ours != official && slices.Contains(seen, official)
@@ -150,6 +158,11 @@ func (d *decider) setClassicProbe(settings *annotation.Settings, seen *elbtypes.
 		if settings.BackendProtocol == "https" || settings.BackendProtocol == "ssl" {
 			p.Protocol = "SSL"
 		}
+	}
+	if shared := fmt.Sprint(d.config.SharedProbePort); d.adopted && d.config.SharedProbe && p.Port == annotation.TrafficPort &&
+		seen != nil && strings.HasSuffix(aws.ToString(seen.Target), ":"+shared+p.Path) {
+		p.Port = shared
+		d.hold(annotation.Prefix + "healthcheck-port")
 	}
 	where := fmt.Sprint(probePort(p, d.ports[0].nodePort), p.Path)
 	if seen != nil {

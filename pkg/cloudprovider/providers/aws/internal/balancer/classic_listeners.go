@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 
@@ -120,6 +121,11 @@ func (d *decider) replaceClassicListeners(old []classicListener, l classicListen
 				return err
 			}
 		}
+		if l.certificate != "" && l.certificate != old[0].certificate {
+			if err := d.tryCertificate(ctx, r, old[0], l.certificate); err != nil {
+				return err
+			}
+		}
 		return replace(
 			func() error { return r.removeClassicListeners(ctx, old...) },
 			func() error { return r.addClassicListeners(ctx, l) },
@@ -130,6 +136,22 @@ func (d *decider) replaceClassicListeners(old []classicListener, l classicListen
 				return r.restorePolicies(ctx, d.seen.balancer, old)
 			})
 	})
+}
+
+// tryCertificate has AWS judge a certificate on a spare port, before a live listener is
+// removed for it. If the manager is killed meanwhile, the next sync removes the spare.
+func (d *decider) tryCertificate(ctx context.Context, r *run, live classicListener, certificate string) error {
+	trial := classicListener{port: math.MaxUint16, nodePort: live.nodePort, front: "SSL", back: live.back, certificate: certificate}
+	if strings.HasPrefix(live.back, "HTTP") {
+		trial.front = "HTTPS"
+	}
+	for slices.ContainsFunc(d.ports, func(p port) bool { return p.number == trial.port }) {
+		trial.port--
+	}
+	if err := r.addClassicListeners(ctx, trial); err != nil {
+		return err
+	}
+	return r.removeClassicListeners(ctx, trial)
 }
 
 // restorePolicies gives listeners that were put back the policies that they had.

@@ -255,6 +255,7 @@ func TestBadInputIsRefusedBeforeAnyWrite(t *testing.T) {
 		"no port with a node port":                    {onPort(443, 0)},
 		"port 9 is SCTP":                              {nlb, withPort(v1.ProtocolSCTP, 9, 30009)},
 		"item 2 of " + "service.beta":                 {annotate(v1.AnnotationLoadBalancerSourceRangesKey, "10.0.0.0/8,office")},
+		"path that starts with /":                     {local, annotate("healthcheck-path", "healthz")},
 		"less than the interval of 10":                {annotate("healthcheck-timeout", "10")},
 		"idle-timeout is \"1h\"":                      {annotate("connection-idle-timeout", "1h")},
 		"for a private balancer":                      {annotate("internl", "true")},

@@ -1,6 +1,7 @@
 package balancer
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -20,13 +21,34 @@ type decider struct {
 	// adopted is true of a balancer that lacks our mark and whose Service has not opted in.
 	// It gets only the changes that the official provider would make.
 	adopted bool
-	// replaceProbes makes new target groups where a probe's protocol changes.
-	replaceProbes bool
+	fallbacks
 
 	// These are what the balancer will have.
 	subnets   []subnet
 	groups    []string
 	dualStack bool
+	nodeRules []rule
+}
+
+// fallbacks shape a second plan, after AWS has refused a change of the first.
+type fallbacks struct {
+	// replaceProbes makes new target groups where a probe's protocol or interval changes.
+	replaceProbes bool
+	// noSharedGroup gives the balancer a rule of its own on the Nodes.
+	noSharedGroup bool
+}
+
+var (
+	errProbeIsFixed      = errors.New("AWS does not change this health check in place")
+	errSharedGroupDenied = errors.New("the IAM policy does not allow this group")
+)
+
+// after reports whether an error calls for a fallback that is not in use yet, and turns that on.
+func (f *fallbacks) after(err error) bool {
+	before := *f
+	f.replaceProbes = f.replaceProbes || errors.Is(err, errProbeIsFixed)
+	f.noSharedGroup = f.noSharedGroup || errors.Is(err, errSharedGroupDenied)
+	return *f != before
 }
 
 // admit refuses, before anything else is read, a request that must change nothing.
@@ -46,8 +68,8 @@ func admit(r *request, found *balancer) error {
 
 // decide orders the changes so that traffic keeps flowing: what admits it comes first, and
 // what is no longer needed goes last.
-func decide(r *request, seen *observed, replaceProbes bool) (*decider, error) {
-	d := &decider{request: r, seen: seen, replaceProbes: replaceProbes}
+func decide(r *request, seen *observed, f fallbacks) (*decider, error) {
+	d := &decider{request: r, seen: seen, fallbacks: f}
 	if b := seen.balancer; b != nil && !r.ApplyAll {
 		own := seen.ownGroup(r.owner, r.Kind)
 		d.adopted = !r.marks(seen.tags[b.id]) && (own == nil || !r.marks(own.tags))

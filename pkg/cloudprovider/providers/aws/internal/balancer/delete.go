@@ -138,7 +138,7 @@ func decideDeletion(r *request, seen *remains, gone []*targetGroup) (p *plan, do
 	}
 	for _, kind := range []annotation.Kind{annotation.Classic, annotation.Network} {
 		if own := seen.ownGroup(r.owner, kind); own != nil && !r.namesGroup(own.id) {
-			p.deleteGroup(own, seen.groups, r.config.LeaveNodeGroups)
+			p.deleteGroup(r, own, seen.groups, seen.others)
 		}
 	}
 	p.tidyUp(r, &seen.observed, seen.others)

@@ -278,7 +278,7 @@ func TestADeletionSparesWhatAServiceBeingMadeHasSeen(t *testing.T) {
 	for _, kind := range []edit{classic, nlb, annotate("security-groups", given)} {
 		leaving, coming := webService(kind), webService(kind, numbered(1))
 		s.ensure(leaving)
-		d := must(s.prepare(t.Context(), s.newRequest(clusterName, coming), s.nodes, false))(s)
+		d := must(s.prepare(t.Context(), s.newRequest(clusterName, coming), s.nodes, fallbacks{}))(s)
 		s.delete(leaving)
 		s.check(s.newRun(d.owner).apply(t.Context(), &d.plan))
 		if left := s.plan(coming); len(left) > 0 {
@@ -304,4 +304,29 @@ func TestAFullGroupIsReportedAndAccessIsNotWidened(t *testing.T) {
 	s.settle(webService(nlb, from(ranges(1, 25)...)))
 	s.settle(webService(nlb, from(ranges(2, 25)...)))
 	s.want("from 10.2.24.0/24", `!from 10\.1\.`, "!0.0.0.0/0")
+}
+
+func TestADeletionTakesNoRuleFromAnotherClusterOrAnotherUserOfItsGroup(t *testing.T) {
+	s := newScene(t, "[Tropopause]", "SharedNodeRule = false")
+	s.ensure(webService())
+	borrower := webService(numbered(1), annotate("security-groups", *s.groupNamed(webClassicSG).GroupId))
+	s.ensure(borrower)
+	must(s.EC2.AuthorizeSecurityGroupIngress(t.Context(), &ec2.AuthorizeSecurityGroupIngressInput{GroupId: &s.NodeGroup, IpPermissions: []ec2types.IpPermission{{
+		IpProtocol: new("-1"), UserIdGroupPairs: []ec2types.UserIdGroupPair{{GroupId: new(s.AddGroup("theirs", nil)), Description: new("tropopause.dev/rule/balancers=other")}},
+	}}}))(s)
+	s.restart(s.lines...)
+	s.wantRetry(s.tryDelete(webService()), "balancer a00000001", "has it too")
+	s.want("nodes admits all from " + webClassicSG)
+	s.delete(borrower)
+	s.delete(webService())
+	s.wantExactly("group theirs", "nodes admits all from theirs")
+}
+
+func TestABalancerWithAGroupHoldsNoRuleOfOneWithout(t *testing.T) {
+	s := newScene(t)
+	s.ensure(webService(nlb))
+	s.restart(managed)
+	s.ensure(webService(nlb, numbered(1)))
+	s.delete(webService())
+	s.want("!nodes admits icmp")
 }

@@ -92,7 +92,7 @@ func TestWhatOnlyBlocksANewBalancerWarnsOnOneThatExists(t *testing.T) {
 	s.want("listener TCP/80")
 }
 
-func TestACertificateThatAWSRefusesTakesNoListenerDown(t *testing.T) {
+func TestAListenerThatAWSRefusesLeavesTheOldOneRunning(t *testing.T) {
 	s := newScene(t)
 	s.AllowOnly(iam.Official())
 	service := webService(annotate("ssl-cert", s.AddCertificate(), "ssl-negotiation-policy", "Strict"))
@@ -104,8 +104,19 @@ func TestACertificateThatAWSRefusesTakesNoListenerDown(t *testing.T) {
 		}
 		return nil
 	})
-	if err := s.try(edited(service, annotate("ssl-cert", bad))); !account.Is(err, "CertificateNotFound") {
-		t.Errorf("got %v", err)
+	s.TakeCalls()
+	err := s.try(edited(service, annotate("ssl-cert", bad)))
+	if writes := awstest.Writes(s.Calls()); !account.Is(err, "CertificateNotFound") || slices.Contains(writes, "elb:DeleteLoadBalancerListeners") {
+		t.Errorf("got %v, after %v", err, writes)
+	}
+	s.Inject(func(call awstest.Call) *awstest.Fault {
+		if call.Params.Get("Listeners.member.1.Protocol") == "HTTPS" {
+			return &awstest.Fault{Code: "InvalidConfigurationRequest"}
+		}
+		return nil
+	})
+	if err := s.try(edited(service, annotate("backend-protocol", "http"))); err == nil {
+		t.Error("the refusal was not reported")
 	}
 	s.wantExactly(before...)
 }
@@ -247,6 +258,9 @@ func TestBackendsAreRunningInstancesOfTheClusterAndNoAnswerRemovesOne(t *testing
 		s.Inject(nil)
 		s.update(webService(kind, annotate("target-node-labels", "pool=core")))
 		s.wantNotice(false, "no Node has the labels")
+		s.want("target node-0")
+		s.nodes[1].Labels = map[string]string{"pool": "core"}
+		s.update(webService(kind, annotate("target-node-labels", "pool=core")))
 		s.want("!target node")
 	}
 }
@@ -324,4 +338,51 @@ func TestTagChangesReachWhatIsWantedAndTouchNothingElse(t *testing.T) {
 			t.Fatalf("got %v, want %v", seen, wanted)
 		}
 	})
+}
+
+func TestADeniedMoveKeepsTheRulesForProbesFromTheOldSubnets(t *testing.T) {
+	s := newScene(t)
+	s.AllowOnly(iam.Official())
+	s.ensure(webService(nlb, local))
+	s.ensure(webService(nlb, local, optIn, annotate("subnets", s.Subnets[0]+","+s.addSubnet("subnet-c", 2, nil))))
+	s.wantNotice(false, "elasticloadbalancing:SetSubnets")
+	s.want("in subnet-a,subnet-b", "nodes admits tcp/32000 from 10.0.4.0/22")
+}
+
+func TestUnreadableTagsOpenNoNodePort(t *testing.T) {
+	s := newScene(t)
+	s.AllowOnly(iam.Official())
+	subnets := s.addSubnet("six-a", 0, nil, awstest.WithIPv6()) + "," + s.addSubnet("six-b", 1, nil, awstest.WithIPv6())
+	s.settle(webService(nlb, dualStack(v1.IPFamilyPolicyRequireDualStack), annotate("subnets", subnets, "security-groups", s.AddGroup("given", nil))))
+	s.want("nodes admits all from given", "!nodes admits tcp")
+}
+
+func TestABalancerDoesWithoutASharedGroupThatThePolicyForbids(t *testing.T) {
+	s := newScene(t)
+	s.Inject(func(call awstest.Call) *awstest.Fault {
+		if strings.HasPrefix(call.Params.Get("GroupName"), "k8s-balancers-") {
+			return &awstest.Fault{Code: "UnauthorizedOperation", Status: 403}
+		}
+		return nil
+	})
+	s.ensure(webService())
+	s.wantNotice(false, "SharedNodeRule = false")
+	s.want("nodes admits all from "+webClassicSG, "target node-0")
+	s.Inject(nil)
+	s.settle(webService())
+	s.want("nodes admits all from shared", "!from "+webClassicSG)
+}
+
+func TestTheRuleForAGroupThatWasGivenUpGoesDespiteAKill(t *testing.T) {
+	s := newScene(t)
+	s.ensure(webService(annotate("security-groups", s.AddGroup("old", nil))))
+	service := webService(annotate("security-groups", s.AddGroup("new", nil)))
+	s.Inject(refuse("ec2:RevokeSecurityGroupIngress", "Injected"))
+	if s.try(service) == nil {
+		t.Fatal("nothing was revoked")
+	}
+	s.Inject(nil)
+	s.restart()
+	s.ensure(service)
+	s.want("nodes admits all from new", "!from old")
 }

@@ -38,7 +38,7 @@ func (d *decider) decideGroups() (main string, err error) {
 	for _, id := range d.groups {
 		// A group may come from another VPC, so one that is attached is taken as it is.
 		if d.seen.group(id) == nil && (d.seen.balancer == nil || !slices.Contains(d.seen.balancer.groups, id)) {
-			return "", account.Invalid("security group %.40q is not in the cluster's VPC: correct %ssecurity-groups, extra-security-groups or ElbSecurityGroup", id, annotation.Prefix)
+			return "", account.Invalid("security group %.40q is not in the cluster's VPC: give ids in %ssecurity-groups, extra-security-groups or ElbSecurityGroup", id, annotation.Prefix)
 		}
 	}
 	if len(given) > 0 {
@@ -49,6 +49,10 @@ func (d *decider) decideGroups() (main string, err error) {
 	main = d.decideOwnGroup()
 	d.groups = slices.Concat([]string{main}, without(d.groups, []string{main}))
 	if d.config.SharedNodeRule && !d.config.LeaveNodeGroups && !d.adopted && len(d.groups) < mostGroups {
+		if d.noSharedGroup {
+			d.notice(false, "the balancer has a rule of its own on the Nodes, since the IAM policy does not allow making the security group %s: allow that, or set SharedNodeRule = false", sharedGroupName(d.cluster))
+			return main, nil
+		}
 		main = d.decideSharedGroup()
 		d.groups = append(d.groups, main)
 	}
@@ -62,7 +66,7 @@ func (d *decider) decideOwnGroup() (id string) {
 		own = &group{id: name, name: name}
 		tags := d.groupTags()
 		d.add("create security group "+name, func(ctx context.Context, r *run) error {
-			return r.create(name, func() (string, error) { return r.createGroup(ctx, name, d.groupDescription(d.Kind), tags) })
+			return r.create(name, func() (string, error) { return r.createGroup(ctx, name, d.describeGroup(d.Kind), tags) })
 		})
 	} else if !d.adopted {
 		d.setGroupTags(own)
@@ -88,17 +92,21 @@ func (d *decider) decideOwnGroup() (id string) {
 }
 
 // decideSharedGroup returns a group with no rules that our balancers all have, so that one
-// rule on the Nodes admits them all. Its tag says "shared", which keeps the official
-// provider from deleting it.
+// rule on the Nodes admits them all. Policies that ask for the cluster's tags get them.
 func (d *decider) decideSharedGroup() (id string) {
 	if shared := d.seen.sharedGroup(d.cluster); shared != nil {
 		return shared.id
 	}
 	name, tags := sharedGroupName(d.cluster), account.Tags{d.cluster.TagKey(): "shared", sharedGroupTag: d.cluster.ID}
+	if d.cluster.Legacy {
+		tags[account.LegacyClusterTag] = d.cluster.ID
+	}
 	d.add("create security group "+name, func(ctx context.Context, r *run) error {
 		return r.create(name, func() (string, error) {
 			id, err := r.createGroup(ctx, name, "Admits the load balancers of a Kubernetes cluster to its nodes", tags)
-			if !account.Is(err, "InvalidGroup.Duplicate") {
+			if account.Denied(err) {
+				return "", fmt.Errorf("%w: %w", errSharedGroupDenied, err)
+			} else if !account.Is(err, "InvalidGroup.Duplicate") {
 				return id, err
 			}
 			// Another Service's sync has just made it.
@@ -125,31 +133,36 @@ func (r *run) createGroup(ctx context.Context, name, description string, tags ac
 	return aws.ToString(reply.GroupId), nil
 }
 
-// dropOwnGroup deletes the group once the balancer has others in its place.
+// dropOwnGroup deletes the group once the balancer has others in its place. One that the
+// official provider left behind stays until the Service goes.
 func (d *decider) dropOwnGroup() {
-	if own := d.seen.ownGroup(d.owner, d.Kind); own != nil && !slices.Contains(d.groups, own.id) && !d.namesGroup(own.id) {
-		d.deleteGroup(own, d.seen.groups, d.config.LeaveNodeGroups)
+	own := d.seen.ownGroup(d.owner, d.Kind)
+	if own != nil && !slices.Contains(d.groups, own.id) && !d.namesGroup(own.id) && (!d.adopted || slices.Contains(d.seen.balancer.groups, own.id)) {
+		d.deleteGroup(d.request, own, d.seen.groups, nil)
 	}
 }
 
-// deleteGroup first revokes the rules that admit the group to Nodes. Any other rule that
-// names it is a user's, and is reported as the blocker.
-func (p *plan) deleteGroup(doomed *group, all []*group, leaveRules bool) {
+// deleteGroup first revokes the rules that admit the group to Nodes, unless another balancer
+// has it too. Any other rule that names it is a user's, and is reported as the blocker.
+func (p *plan) deleteGroup(r *request, doomed *group, all []*group, others []*balancer) {
+	why := "a network interface still has it. AWS frees a deleted balancer's within minutes"
+	if user := first(others, func(b *balancer) bool { return slices.Contains(b.groups, doomed.id) }); user != nil {
+		why, all = "balancer "+user.name+" has it too: give that one another group", nil
+	}
 	var blockers []string
 	for _, g := range all {
 		var ours []rule
-		for _, r := range g.rules {
-			if r.group != doomed.id || g == doomed {
-				continue
-			} else if !leaveRules && r.protocol == anyProtocol && (r.description == "" || r.description == groupRuleDescription) {
-				ours = append(ours, r)
-			} else if !slices.Contains(blockers, g.id) {
+		for _, one := range g.rules {
+			switch {
+			case one.group != doomed.id || g == doomed:
+			case !r.config.LeaveNodeGroups && one.protocol == anyProtocol && (one.description == "" || one.description == groupDescription+r.cluster.ID):
+				ours = append(ours, one)
+			case !slices.Contains(blockers, g.id):
 				blockers = append(blockers, g.id)
 			}
 		}
 		p.revoke(g.id, ours)
 	}
-	why := "a network interface still has it. AWS frees a deleted balancer's within minutes"
 	if len(blockers) > 0 {
 		why = "rules in " + brief(blockers) + " name it: remove them"
 	}

@@ -16,11 +16,10 @@ const readLag = 15 * time.Second
 // memory is what this process knows and a read of AWS may not show yet. It only ever
 // holds a deletion back. A restart loses it, and the sync of every Service rebuilds it.
 type memory struct {
-	// turn is held while a rule that Services share is revoked, and while needs change.
-	turn  chan struct{}
+	mu    sync.Mutex
 	needs map[types.UID][]need
-
-	mu sync.Mutex
+	// revoking has a channel for each need whose rules are being revoked, which is then closed.
+	revoking map[need]chan struct{}
 	// unseen holds when each resource was asked for that no read has shown since.
 	unseen map[types.UID]map[string]time.Time
 	// tags are the last that each Service asked for, where a balancer's own may not be read.
@@ -36,32 +35,42 @@ type need string
 
 func newMemory() *memory {
 	return &memory{
-		turn: make(chan struct{}, 1), needs: map[types.UID][]need{},
+		needs: map[types.UID][]need{}, revoking: map[need]chan struct{}{},
 		unseen: map[types.UID]map[string]time.Time{}, tags: map[types.UID]map[string]string{},
 	}
 }
 
-func (m *memory) withTurn(ctx context.Context, act func() error) error {
-	select {
-	case m.turn <- struct{}{}:
-		defer func() { <-m.turn }()
-		return act()
-	case <-ctx.Done():
-		return ctx.Err()
+// lockWhenQuiet takes the lock once none of these needs is being revoked.
+func (m *memory) lockWhenQuiet(ctx context.Context, needs []need) error {
+	for {
+		m.mu.Lock()
+		i := slices.IndexFunc(needs, func(n need) bool { return m.revoking[n] != nil })
+		if i < 0 {
+			return nil
+		}
+		done := m.revoking[needs[i]]
+		m.mu.Unlock()
+		select {
+		case <-done:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
 	}
 }
 
 // claim is called before a Service's sync reads the groups, so that a rule which it sees stays.
 func (m *memory) claim(ctx context.Context, uid types.UID, needs []need) error {
-	return m.withTurn(ctx, func() error {
-		if m.needs[uid] = needs; len(needs) == 0 {
-			delete(m.needs, uid)
-		}
-		return nil
-	})
+	if err := m.lockWhenQuiet(ctx, needs); err != nil {
+		return err
+	}
+	defer m.mu.Unlock()
+	if m.needs[uid] = needs; len(needs) == 0 {
+		delete(m.needs, uid)
+	}
+	return nil
 }
 
-// claimedByOthers needs the turn.
+// claimedByOthers needs the lock.
 func (m *memory) claimedByOthers(uid types.UID, n need) bool {
 	for other, needs := range m.needs {
 		if other != uid && slices.Contains(needs, n) {
@@ -69,6 +78,32 @@ func (m *memory) claimedByOthers(uid types.UID, n need) bool {
 		}
 	}
 	return false
+}
+
+func (m *memory) claimed(n need) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.claimedByOthers("", n)
+}
+
+// revokeUnclaimed calls revoke with the needs that no other Service has claimed. Claims on
+// those wait until it returns.
+func (m *memory) revokeUnclaimed(ctx context.Context, uid types.UID, needs []need, revoke func(unclaimed []need) error) error {
+	if err := m.lockWhenQuiet(ctx, needs); err != nil {
+		return err
+	}
+	unclaimed, done := slices.DeleteFunc(slices.Clone(needs), func(n need) bool { return n == "" || m.claimedByOthers(uid, n) }), make(chan struct{})
+	for _, n := range unclaimed {
+		m.revoking[n] = done
+	}
+	m.mu.Unlock()
+	defer func() {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		maps.DeleteFunc(m.revoking, func(_ need, c chan struct{}) bool { return c == done })
+		close(done)
+	}()
+	return revoke(unclaimed)
 }
 
 func (m *memory) expect(uid types.UID, name string) {

@@ -63,7 +63,7 @@ func (o owner) groupName(kind annotation.Kind) string {
 	return o.namePrefix() + digest(o.clusterName, o.service.Name, o.service.Namespace, string(o.uid))
 }
 
-func (o owner) groupDescription(kind annotation.Kind) string {
+func (o owner) describeGroup(kind annotation.Kind) string {
 	if kind == annotation.Classic {
 		return fmt.Sprintf("Security group for Kubernetes ELB %s (%s)", o.name, o.service)
 	}

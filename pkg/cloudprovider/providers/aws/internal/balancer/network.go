@@ -71,7 +71,12 @@ func (d *decider) obstacleToIPv6() string {
 // groups from its creation or never.
 func (d *decider) admitNetwork(placed placement) (revokeStale func(), err error) {
 	b, main := d.seen.balancer, ""
-	managed := d.config.ManagedNetworkGroups || d.dualStack && !d.adopted
+	// With unreadable tags, a dual-stack balancer of ours that has the user's groups looks
+	// adopted. The official provider would have written client rules for it.
+	ours := !d.adopted || d.dualStack && len(d.Groups) > 0 && sameSet(d.Groups, b.groups) && !slices.ContainsFunc(d.seen.groups, func(g *group) bool {
+		return slices.ContainsFunc(g.rules, func(r rule) bool { return r.description == clientDescription+d.name })
+	})
+	managed := d.config.ManagedNetworkGroups || d.dualStack && ours
 	if b != nil {
 		own := d.seen.ownGroup(d.owner, d.Kind)
 		managed = len(b.groups) > 0 && (managed || own != nil && d.marks(own.tags))
@@ -84,7 +89,7 @@ func (d *decider) admitNetwork(placed placement) (revokeStale func(), err error)
 	} else if !sameSet(d.Groups, d.groups) && len(d.Groups) > 0 {
 		d.notice(false, "%ssecurity-groups is not applied: a network balancer takes groups only if it was made with NLBSecurityGroupMode = Managed in the cloud config", annotation.Prefix)
 	}
-	if managed && !d.adopted && (d.dualStack || d.config.SharedNodeRule && len(d.Groups) == 0) {
+	if managed && ours && (d.dualStack || d.config.SharedNodeRule && len(d.Groups) == 0) {
 		return d.admitToNodes(d.ruleFrom(main), nil), nil
 	}
 
@@ -167,7 +172,7 @@ func (d *decider) reshapeNetwork(mappings []elbv2types.SubnetMapping) {
 	if ids := subnetIDs(d.subnets); !sameSet(ids, b.subnets) {
 		d.addOptional("elasticloadbalancing:SetSubnets", "put the balancer in "+brief(ids), func(ctx context.Context, r *run) error {
 			return errOf(r.Network.SetSubnets(ctx, &elbv2.SetSubnetsInput{LoadBalancerArn: &b.id, SubnetMappings: mappings}))
-		})
+		}, func(r *run) { r.stayedPut = true })
 	}
 	if !b.dualStack() && d.dualStack {
 		setAddressType()

@@ -13,6 +13,9 @@ import (
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/annotation"
 )
 
+// defaultTLSPolicy is what the API gives a new listener. One that turns to TLS must name a policy.
+const defaultTLSPolicy = "ELBSecurityPolicy-2016-08"
+
 func (l listener) String() string { return fmt.Sprintf("%s/%d", l.protocol, l.port) }
 
 // listenerFor returns a port's listener, less its target group, and the shape of that group.
@@ -65,8 +68,10 @@ func (d *decider) setNetworkListeners() (unused []*targetGroup, err error) {
 			continue
 		}
 		d.setNetworkTags(seen.arn, "the listener "+seen.String())
-		if wanted.arn = seen.arn; wanted.protocol == "TLS" {
+		if wanted.arn = seen.arn; wanted.protocol == "TLS" && seen.protocol == "TLS" {
 			wanted.policy = cmp.Or(wanted.policy, seen.policy)
+		} else if wanted.protocol == "TLS" {
+			wanted.policy = cmp.Or(wanted.policy, defaultTLSPolicy)
 		}
 		if wanted != seen {
 			d.changeListener(seen, wanted)
@@ -76,7 +81,8 @@ func (d *decider) setNetworkListeners() (unused []*targetGroup, err error) {
 		d.add("remove the listener "+l.String(), func(ctx context.Context, r *run) error { return r.deleteListener(ctx, l) })
 	}
 	return slices.DeleteFunc(slices.Clone(d.seen.targetGroups), func(g *targetGroup) bool {
-		return slices.Contains(used, g.arn) || !d.seen.owns(d.owner, g)
+		// One that the official provider left behind stays until the Service goes.
+		return slices.Contains(used, g.arn) || !d.seen.owns(d.owner, g) || d.adopted && !d.seen.attached(g) && !d.marks(d.seen.tags[g.arn])
 	}), nil
 }
 

@@ -15,8 +15,9 @@ const (
 	clientDescription = "kubernetes.io/rule/nlb/client="
 	healthDescription = "kubernetes.io/rule/nlb/health="
 	mtuDescription    = "kubernetes.io/rule/nlb/mtu"
-	// groupRuleDescription marks a rule whose source group several balancers may have.
-	groupRuleDescription = "tropopause.dev/rule/balancers"
+	// groupDescription ends in the cluster's ID. It marks a rule whose source group several
+	// balancers may have.
+	groupDescription = "tropopause.dev/rule/balancers="
 
 	everyone = "0.0.0.0/0"
 
@@ -26,7 +27,7 @@ const (
 // need is empty for a rule that only one Service can rely on.
 func (r rule) need() need {
 	switch {
-	case r.description == groupRuleDescription:
+	case r.group != "":
 		return need(r.group)
 	case r.description == mtuDescription, strings.HasPrefix(r.description, clientDescription):
 		return need(r.String())
@@ -112,7 +113,7 @@ func (d *decider) ruleFrom(main string) []rule {
 	if own := d.seen.ownGroup(d.owner, d.Kind); main == d.groupName(d.Kind) || own != nil && main == own.id {
 		return []rule{groupRule(main, "")}
 	}
-	return []rule{groupRule(main, groupRuleDescription)}
+	return []rule{groupRule(main, groupDescription+d.cluster.ID)}
 }
 
 // admitToNodes adds the wanted rules to the backends' groups now, and returns a function
@@ -122,12 +123,16 @@ func (d *decider) admitToNodes(wanted []rule, spared func(rule) bool) (revokeSta
 	if d.config.LeaveNodeGroups {
 		return func() {}
 	}
+	d.nodeRules = wanted
 	unwanted := func(r rule) bool { return !admits(wanted, r.traffic) && (spared == nil || !spared(r)) }
 	stale := d.seen.staleRules(d.owner, nil, wanted, unwanted)
 	nodeGroups, unclear := d.seen.nodeGroups(d.cluster)
 	d.warnOfUnclearGroups(unclear, d.cluster)
 	for _, g := range nodeGroups {
-		missing := lacking(wanted, g.rules)
+		// Someone who admits the balancer's group on a few ports does not want it on all.
+		missing := slices.DeleteFunc(lacking(wanted, g.rules), func(r rule) bool {
+			return r.group != "" && slices.ContainsFunc(g.rules, func(narrow rule) bool { return narrow.group == r.group })
+		})
 		if d.adopted && !slices.ContainsFunc(missing, func(r rule) bool { return r.description != mtuDescription }) {
 			continue
 		}
@@ -136,7 +141,10 @@ func (d *decider) admitToNodes(wanted []rule, spared func(rule) bool) (revokeSta
 	}
 	return func() {
 		for _, g := range d.seen.groups {
-			if !d.adopted || slices.ContainsFunc(stale[g.id], func(r rule) bool { return strings.HasSuffix(r.description, d.name) }) {
+			// What others have left over waits until a rule of this balancer's goes too.
+			if slices.ContainsFunc(stale[g.id], func(r rule) bool {
+				return strings.HasSuffix(r.description, d.name) || !d.adopted && r.description != mtuDescription
+			}) {
 				d.revoke(g.id, stale[g.id])
 			}
 		}
@@ -201,11 +209,20 @@ func (o *observed) staleRules(service owner, gone []*targetGroup, wanted []rule,
 	return stale
 }
 
-// keptNeeds drops the claim on the shared group if the balancer turned out not to use it.
-func (d *decider) keptNeeds() []need {
+// keptNeeds narrows the claims to what the balancer turned out to use.
+func (d *decider) keptNeeds() (needs []need) {
 	shared := sharedGroupName(d.cluster)
 	if g := d.seen.sharedGroup(d.cluster); g != nil {
 		shared = g.id
 	}
-	return slices.DeleteFunc(d.needs(), func(n need) bool { return n == sharedGroupNeed && !slices.Contains(d.groups, shared) })
+	if slices.Contains(d.groups, shared) {
+		needs = append(needs, sharedGroupNeed)
+	}
+	for _, id := range d.groups {
+		needs = append(needs, need(id))
+	}
+	for _, r := range d.nodeRules {
+		needs = append(needs, r.need())
+	}
+	return needs
 }

@@ -37,11 +37,14 @@ func (p *plan) add(summary string, apply func(context.Context, *run) error) {
 }
 
 // addOptional is for an action that the official IAM policy lacks. Its denial stops no other change.
-func (p *plan) addOptional(action, summary string, apply func(context.Context, *run) error) {
+func (p *plan) addOptional(action, summary string, apply func(context.Context, *run) error, ifOff ...func(*run)) {
 	p.add(summary, func(ctx context.Context, r *run) error {
 		err := r.Optional(ctx, action, func(ctx context.Context) error { return apply(ctx, r) })
 		if account.Off(err) {
 			cloudprovider.Notify(ctx, cloudprovider.Notice{Message: fmt.Sprintf("could not %s: %v", summary, err)})
+			for _, note := range ifOff {
+				note(r)
+			}
 			return nil
 		}
 		return err
@@ -69,6 +72,8 @@ type run struct {
 	// that does not exist yet by its name.
 	ids      map[string]string
 	hostname string
+	// stayedPut is true once a move to other subnets has been denied. Probes still come from the old ones.
+	stayedPut bool
 	// forgetInstances drops them from the cache.
 	forgetInstances func(ids ...string)
 }

@@ -37,6 +37,8 @@ func (r *request) chooseProbe(spec *v1.ServiceSpec) {
 	}
 	if !strings.HasPrefix(p.Protocol, "HTTP") {
 		p.Path = ""
+	} else if !strings.HasPrefix(p.Path, "/") || strings.ContainsAny(p.Path, " \t\r\n") {
+		r.fail("%shealthcheck-path is %.80q: give a path that starts with / and has no spaces", annotation.Prefix, p.Path)
 	}
 	if given.Timeout >= p.Interval {
 		complaint := annotation.Prefix + "healthcheck-timeout must be less than the interval of " + strconv.Itoa(int(p.Interval)) + " seconds"

@@ -10,7 +10,6 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	elb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancing"
-	elbtypes "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancing/types"
 	elbv2 "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
 	elbv2types "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
 	"k8s.io/utils/ptr"
@@ -32,20 +31,29 @@ func (b *Balancers) describe(ctx context.Context, kind annotation.Kind, names ..
 	if len(names) == 0 {
 		pageSize = new(elbPage)
 	}
+	// A true answer has a list, if only an empty one.
+	hollow := false
 	if kind == annotation.Classic {
 		pages := elb.NewDescribeLoadBalancersPaginator(b.account.Classic, &elb.DescribeLoadBalancersInput{LoadBalancerNames: names, PageSize: pageSize})
-		listed, err := account.All(ctx, pages, func(page *elb.DescribeLoadBalancersOutput) []elbtypes.LoadBalancerDescription {
-			return page.LoadBalancerDescriptions
+		found, err = account.All(ctx, pages, func(page *elb.DescribeLoadBalancersOutput) (listed []*balancer) {
+			hollow = hollow || page.LoadBalancerDescriptions == nil
+			for _, d := range page.LoadBalancerDescriptions {
+				listed = append(listed, classicBalancer(d))
+			}
+			return listed
 		})
-		for _, d := range listed {
-			found = append(found, classicBalancer(d))
-		}
-		return found, err
+	} else {
+		pages := elbv2.NewDescribeLoadBalancersPaginator(b.account.Network, &elbv2.DescribeLoadBalancersInput{Names: names, PageSize: pageSize})
+		found, err = account.All(ctx, pages, func(page *elbv2.DescribeLoadBalancersOutput) (listed []*balancer) {
+			hollow = hollow || page.LoadBalancers == nil
+			for _, d := range page.LoadBalancers {
+				listed = append(listed, networkBalancer(d))
+			}
+			return listed
+		})
 	}
-	pages := elbv2.NewDescribeLoadBalancersPaginator(b.account.Network, &elbv2.DescribeLoadBalancersInput{Names: names, PageSize: pageSize})
-	listed, err := account.All(ctx, pages, func(page *elbv2.DescribeLoadBalancersOutput) []elbv2types.LoadBalancer { return page.LoadBalancers })
-	for _, d := range listed {
-		found = append(found, networkBalancer(d))
+	if err == nil && hollow {
+		return nil, errEmptyReply
 	}
 	return found, err
 }

@@ -162,12 +162,13 @@ func (r *run) revoke(ctx context.Context, group string, rules []rule) error {
 
 // revokeUnclaimed spares the rules that another Service's sync has seen and relies on.
 func (r *run) revokeUnclaimed(ctx context.Context, group string, rules []rule) error {
-	if !slices.ContainsFunc(rules, func(one rule) bool { return one.need() != "" }) {
-		return r.revoke(ctx, group, rules)
+	var needs []need
+	for _, one := range rules {
+		needs = append(needs, one.need())
 	}
-	return r.memory.withTurn(ctx, func() error {
+	return r.memory.revokeUnclaimed(ctx, r.owner.uid, needs, func(unclaimed []need) error {
 		return r.revoke(ctx, group, slices.DeleteFunc(slices.Clone(rules), func(one rule) bool {
-			return r.memory.claimedByOthers(r.owner.uid, one.need())
+			return one.need() != "" && !slices.Contains(unclaimed, one.need()) || r.stayedPut && strings.HasPrefix(one.description, healthDescription)
 		}))
 	})
 }
@@ -185,10 +186,15 @@ func (p *plan) allow(group string, rules, stale []rule) {
 				err = r.authorize(ctx, group, rules)
 			}
 		}
-		if account.Is(err, full) {
-			return fmt.Errorf("%w: give fewer source ranges, raise the quota, or give network balancers groups of their own with NLBSecurityGroupMode = Managed", err)
+		switch {
+		case !account.Is(err, full):
+			return err
+		case rules[0].group != "":
+			return fmt.Errorf("%w: remove rules from the group, or raise the quota", err)
+		case rules[0].description == "":
+			return fmt.Errorf("%w: give fewer source ranges or ports, or raise the quota", err)
 		}
-		return err
+		return fmt.Errorf("%w: give fewer source ranges, or raise the quota. With NLBSecurityGroupMode = Managed, new Services need no such rules", err)
 	})
 }
 

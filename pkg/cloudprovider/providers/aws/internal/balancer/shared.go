@@ -10,6 +10,19 @@ import (
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/account"
 )
 
+// hasUnclaimedRules reports whether a tidying may have been cut short.
+func (b *Balancers) hasUnclaimedRules(d *decider) bool {
+	shared := d.seen.sharedGroup(d.cluster)
+	if shared != nil && !d.config.SharedNodeRule && !b.memory.claimed(sharedGroupNeed) {
+		return true
+	}
+	return slices.ContainsFunc(d.seen.groups, func(g *group) bool {
+		return slices.ContainsFunc(g.rules, func(r rule) bool {
+			return r.description == groupDescription+d.cluster.ID && (shared == nil || r.group != shared.id) && !b.memory.claimed(r.need())
+		})
+	})
+}
+
 // tidyUp follows a balancer's parting with a security group.
 func (b *Balancers) tidyUp(ctx context.Context, r *request) error {
 	groups, err := b.groups.Since(ctx, time.Now())
@@ -41,7 +54,7 @@ func (p *plan) tidyUp(r *request, seen *observed, balancers []*balancer) {
 		var unused []rule
 		for _, one := range g.rules {
 			switch {
-			case one.description != groupRuleDescription || inUse(one.group) || own != nil && one.group == own.id:
+			case one.description != groupDescription+r.cluster.ID || inUse(one.group) || own != nil && one.group == own.id:
 			case shared != nil && one.group == shared.id:
 				admitting = append(admitting, g)
 			default:
@@ -56,17 +69,17 @@ func (p *plan) tidyUp(r *request, seen *observed, balancers []*balancer) {
 			!slices.ContainsFunc(balancers, func(b *balancer) bool { return slices.Contains(b.groups, g.id) })
 	}
 	if shared != nil && !inUse(shared.id) && !slices.ContainsFunc(seen.groups, awaitsShared) {
-		p.deleteSharedGroup(shared, admitting)
+		p.deleteSharedGroup(shared, groupRule(shared.id, groupDescription+r.cluster.ID), admitting)
 	}
 }
 
 // deleteSharedGroup must revoke the rules before AWS says whether anything still has the
 // group. If something does, they are put back at once.
-func (p *plan) deleteSharedGroup(shared *group, admitting []*group) {
-	rules := []rule{groupRule(shared.id, groupRuleDescription)}
+func (p *plan) deleteSharedGroup(shared *group, admission rule, admitting []*group) {
+	rules := []rule{admission}
 	p.add(fmt.Sprintf("delete security group %s (%s)", shared.id, shared.name), func(ctx context.Context, r *run) error {
-		return r.memory.withTurn(ctx, func() error {
-			if r.memory.claimedByOthers(r.owner.uid, sharedGroupNeed) {
+		return r.memory.revokeUnclaimed(ctx, r.owner.uid, []need{sharedGroupNeed}, func(unclaimed []need) error {
+			if len(unclaimed) == 0 {
 				return nil
 			}
 			for _, g := range admitting {

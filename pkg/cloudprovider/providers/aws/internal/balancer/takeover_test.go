@@ -2,8 +2,14 @@ package balancer
 
 import (
 	"slices"
+	"strings"
 	"testing"
 
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
+	elb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancing"
+	elbtypes "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancing/types"
+	elbv2 "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/awstest"
@@ -129,4 +135,32 @@ func TestTheSharedGroupCanBeUndoneBeforeGoingBack(t *testing.T) {
 	if got := s.picture(); !slices.Equal(got, want) {
 		t.Errorf("ours is\n%q\nand the official provider's\n%q", got, want)
 	}
+}
+
+func TestWhatTheOfficialProviderLeftOddIsAdoptedToo(t *testing.T) {
+	s, official := officialScene(t, "ClusterServiceLoadBalancerHealthProbeMode = Shared")
+	ctx, given := t.Context(), s.AddGroup("given", nil)
+	official.Certificate = s.AddCertificate()
+	hostname := official.MakeClassic()
+	// The balancer got the user's group and its own was left behind. The user admits it narrowly.
+	must(s.Classic.ApplySecurityGroupsToLoadBalancer(ctx, &elb.ApplySecurityGroupsToLoadBalancerInput{LoadBalancerName: &official.Name, SecurityGroups: []string{given}}))(s)
+	must(s.EC2.AuthorizeSecurityGroupIngress(ctx, &ec2.AuthorizeSecurityGroupIngressInput{GroupId: &s.NodeGroup, IpPermissions: []ec2types.IpPermission{{
+		IpProtocol: new("tcp"), FromPort: new(int32(10256)), ToPort: new(int32(32767)), UserIdGroupPairs: []ec2types.UserIdGroupPair{{GroupId: &given}},
+	}}}))(s)
+	must(s.Classic.ConfigureHealthCheck(ctx, &elb.ConfigureHealthCheckInput{LoadBalancerName: &official.Name, HealthCheck: &elbtypes.HealthCheck{
+		Target: new("HTTP:10256/healthz"), Interval: new(int32(10)), Timeout: new(int32(5)), HealthyThreshold: new(int32(2)), UnhealthyThreshold: new(int32(6)),
+	}}))(s)
+	s.addSubnet("for-elb", 0, map[string]string{"kubernetes.io/role/elb": "1"})
+	s.adopt(webService(annotate("security-groups", given, "healthcheck-port", "traffic-port", "internal", "true", "ssl-cert", strings.Replace(official.Certificate, "site", "SITE", 1))), hostname)
+	s.wantNotice(false, "healthcheck-port is not applied")
+
+	// An earlier Service of this name leaked its target group.
+	s, official = officialScene(t)
+	official.TargetGroup = webTargetGroup
+	official.MakeNetwork()
+	must(s.Network.DeleteLoadBalancer(ctx, &elbv2.DeleteLoadBalancerInput{LoadBalancerArn: new(s.networkARN())}))(s)
+	must(s.EC2.RevokeSecurityGroupIngress(ctx, &ec2.RevokeSecurityGroupIngressInput{GroupId: &s.NodeGroup, IpPermissions: s.groupNamed("nodes").IpPermissions}))(s)
+	official.TargetGroup, official.NodePort = "k8s-ingressn-webfront-0123456789", 31444
+	s.adopt(webService(nlb, onPort(443, 31444), annotate("security-groups", "a-name")), official.MakeNetwork())
+	s.wantNotice(false, "security-groups is not applied")
 }

@@ -2,7 +2,6 @@ package balancer
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -16,9 +15,6 @@ import (
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/account"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/annotation"
 )
-
-// errProbeIsFixed asks for a second plan, with new target groups.
-var errProbeIsFixed = errors.New("AWS does not change this health check in place")
 
 func (o *observed) targetGroup(arn string) *targetGroup {
 	return first(o.targetGroups, func(g *targetGroup) bool { return g.arn == arn })

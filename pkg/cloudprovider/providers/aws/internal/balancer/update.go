@@ -88,14 +88,18 @@ func decideBackends(r *request, seen *observed) (p *plan, needsMore bool) {
 
 	nodeGroups, unclear := seen.nodeGroups(r.cluster)
 	p.warnOfUnclearGroups(unclear, r.cluster)
+	sources := seen.balancer.groups
+	if shared := seen.sharedGroup(r.cluster); shared != nil && slices.Contains(sources, shared.id) {
+		sources = []string{shared.id}
+	}
 	var model []rule
 	for _, g := range seen.groups {
 		if r.cluster.Uses(g.tags) && !slices.Contains(seen.balancer.groups, g.id) || slices.Contains(nodeGroups, g) {
-			model = append(model, servingRules(g, seen.balancer, serving)...)
+			model = append(model, servingRules(g, seen.balancer, sources, serving)...)
 		}
 	}
 	for _, g := range nodeGroups {
-		if len(servingRules(g, seen.balancer, serving)) == 0 {
+		if len(servingRules(g, seen.balancer, sources, serving)) == 0 {
 			p.allow(g.id, lacking(model, g.rules), nil)
 		}
 	}
@@ -103,9 +107,9 @@ func decideBackends(r *request, seen *observed) (p *plan, needsMore bool) {
 }
 
 // servingRules are those of a group that admit a balancer, or none if its traffic is not admitted.
-func servingRules(g *group, b *balancer, targetGroups []*targetGroup) []rule {
+func servingRules(g *group, b *balancer, sources []string, targetGroups []*targetGroup) []rule {
 	direct := slices.DeleteFunc(slices.Clone(g.rules), func(r rule) bool {
-		return (r.protocol != anyProtocol || !slices.Contains(b.groups, r.group)) && r.description != clientDescription+b.name
+		return !slices.Contains(sources, r.group) && r.description != clientDescription+b.name
 	})
 	if len(direct) == 0 {
 		return nil
