@@ -153,9 +153,9 @@ func answerOf(err error) (code, message string) {
 	return answer.ErrorCode(), answer.ErrorMessage()
 }
 
-func responseOf(err error) *http.Response {
-	if reply, ok := errors.AsType[*smithyhttp.ResponseError](err); ok && reply.Response != nil {
-		return reply.Response.Response
+func responseOf(err error) *smithyhttp.Response {
+	if reply, ok := errors.AsType[*smithyhttp.ResponseError](err); ok && reply.Response != nil && reply.Response.Response != nil {
+		return reply.Response
 	}
 	return nil
 }

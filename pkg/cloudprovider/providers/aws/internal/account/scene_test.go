@@ -172,7 +172,7 @@ func (s *scene) Do(r *http.Request) (*http.Response, error) {
 	w.Header().Set("Retry-After", answer.retryAfter)
 	w.Header().Set("X-Aws-Ec2-Metadata-Token-Ttl-Seconds", "300")
 	w.WriteHeader(answer.status)
-	w.WriteString(answer.body)
+	_, _ = w.WriteString(answer.body) // A recorder takes everything.
 	return w.Result(), nil
 }
 

@@ -2,7 +2,7 @@ package awstest
 
 import "strings"
 
-// Lag, while on, keeps what has been created since from the product's describes: lists
+// Lag keeps, while it is on, what has been created since from the product's describes: lists
 // leave it out, and a call that names it is told that it does not exist.
 func (c *Cloud) Lag(on bool) {
 	c.t.Helper()

@@ -95,7 +95,7 @@ func TestAKillAfterAnyWriteDoublesNothing(t *testing.T) {
 }
 
 func TestLaggingReadsDoubleAndLeakNothing(t *testing.T) {
-	forEachKind(t, func(t *testing.T, s *scene, kind edit) {
+	forEachKind(t, func(_ *testing.T, s *scene, kind edit) {
 		service := webService(kind)
 		s.Lag(true)
 		s.ensure(service)

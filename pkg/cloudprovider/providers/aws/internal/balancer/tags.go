@@ -53,8 +53,8 @@ func (r *request) markedTags(nameTag string) account.Tags {
 	tags := r.userTags()
 	var recorded []string
 	for _, key := range tags.Keys() {
-		if longer := append(recorded, key); len(strings.Join(longer, keySeparator)) <= longestTagValue {
-			recorded = longer
+		if len(strings.Join(recorded, keySeparator)+keySeparator+key) <= longestTagValue {
+			recorded = append(recorded, key)
 		}
 	}
 	if len(recorded) > 0 {

@@ -25,7 +25,7 @@ func TestProviderIDsAreParsedForeignOrMalformed(t *testing.T) {
 		"aws:///us-east-1a/":                             "malformed",
 		"aws:///us-east-1a/i-":                           "malformed",
 		"aws:///us-east-1a/i-*":                          "malformed",
-		"aws:///us-east-1a/i-0abc1234 ":                  "malformed",
+		"aws:///us-east-1a/i-0abc1234\t":                 "malformed",
 		"aws:///us-east-1a/vol-0abc1234":                 "malformed",
 		"aws:///a/fargate-ip-10-0-1":                     "malformed",
 		"aws:///a/fargate-10.0.*.2":                      "malformed",
