@@ -44,6 +44,7 @@ metadata:
   annotations: {storageclass.kubernetes.io/is-default-class: "true"}
 provisioner: ` + csiDriver + `
 volumeBindingMode: WaitForFirstConsumer
+allowVolumeExpansion: true
 `
 
 // Options say which cluster to run, and where.
