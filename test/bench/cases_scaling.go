@@ -15,6 +15,17 @@ func nodeScalingCase(p plan) benchCase {
 	c := scalingCase(p, small, nodesInitialized(), func(nodes int) func(context.Context, *rig) error {
 		return seeded(population{nodes: nodes}, services)
 	})
+	// The floor shows how much of the growth is the API server's own.
+	for size, count := range map[string]int{"small": small, "large": small * growth} {
+		c.trials = append(c.trials, trial{who: floor, prepare: seeded(population{nodes: count}, 0), measure: func(ctx context.Context, r *rig) error {
+			_, seconds, err := r.race(ctx, floor, nodesInitialized(), count)
+			if err != nil {
+				return err
+			}
+			r.record(size+" time", seconds)
+			return r.verify(ctx)
+		}})
+	}
 	c.name, c.title = "scale-nodes", fmt.Sprintf("from %d to %d nodes, with %d Services", small, small*growth, services)
 	return c
 }

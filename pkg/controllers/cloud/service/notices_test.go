@@ -59,7 +59,7 @@ func TestNoticesShowInTheConditionForAsLongAsTheyHold(t *testing.T) {
 
 	provider.notice.Store(&cloudprovider.Notice{Message: "the scheme cannot change", Refused: true})
 	s.Eventually("the sweep shows the refusal", condition(s, "web", "Failed", "the scheme cannot change"))
-	s.Check(s.Serves("web")())
+	s.Check(clt.Same(len(s.Service("web").Status.LoadBalancer.Ingress), 1))
 	provider.notice.Store(nil)
 	s.Eventually("the sweep clears it", condition(s, "web", "Ready", ""))
 

@@ -88,6 +88,8 @@ type controller struct {
 
 	// loose holds the UIDs of attachments whose disk the sweep found detached.
 	loose sync.Map
+	// abandoned holds, by the claim's UID, the disk that is being deleted for want of a volume.
+	abandoned sync.Map
 }
 
 func setUp(loop *manager.Loop, cl *cloud.Cloud, workers int) error {
@@ -144,6 +146,7 @@ func workerSpec[K comparable](cl *cloud.Cloud, name string, workers int, sync fu
 // claimChanged ignores the loop's own finalizer, so that it cuts no backoff short.
 func (c *controller) claimChanged(before, after *v1.PersistentVolumeClaim) {
 	if after == nil {
+		c.abandoned.Delete(before.UID)
 		c.volumeWorker.Add(cmp.Or(before.Spec.VolumeName, volumeName(before)))
 	} else if c.concerns(after) && (before == nil || before.Spec.VolumeName != after.Spec.VolumeName ||
 		!before.DeletionTimestamp.Equal(after.DeletionTimestamp) || !maps.Equal(before.Annotations, after.Annotations)) {

@@ -38,6 +38,11 @@ func expansionGoal(claim *v1.PersistentVolumeClaim) resource.Quantity {
 		return request
 	case v1.PersistentVolumeClaimControllerResizeInfeasible:
 		return request
+	case v1.PersistentVolumeClaimNodeResizeInfeasible:
+		// The kubelet has given up on this size, and tries again only when handed another.
+		if !request.Equal(allocated) {
+			return request
+		}
 	}
 	return resource.Quantity{}
 }
@@ -91,7 +96,8 @@ func mark(status *v1.PersistentVolumeClaimStatus, stage v1.ClaimResourceStatus, 
 	}
 	status.Conditions = slices.DeleteFunc(status.Conditions, func(c v1.PersistentVolumeClaimCondition) bool {
 		switch c.Type {
-		case v1.PersistentVolumeClaimResizing, v1.PersistentVolumeClaimControllerResizeError, v1.PersistentVolumeClaimFileSystemResizePending:
+		case v1.PersistentVolumeClaimResizing, v1.PersistentVolumeClaimControllerResizeError,
+			v1.PersistentVolumeClaimFileSystemResizePending, v1.PersistentVolumeClaimNodeResizeError:
 			message, holds := wanted[c.Type]
 			return !holds || message != c.Message || c.Status != v1.ConditionTrue
 		}

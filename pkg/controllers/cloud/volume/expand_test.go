@@ -109,8 +109,11 @@ func TestADiskGrowsAndItsFilesystemIsLeftToTheKubelet(t *testing.T) {
 	p = s.AssertAtRest(p, 2)
 	s.growFilesystem("2Gi")
 	s.Eventually("the disk grows again", s.has(awaitingNode("2Gi", "3Gi")))
-	s.growFilesystem("3Gi")
-	s.Eventually("no trace of the expansion is left", s.has(grownTo("3Gi")))
+	s.patchClaimStatus(`{"allocatedResourceStatuses":{"storage":"NodeResizeInfeasible"},"conditions":[{"type":"NodeResizeError","status":"True"}]}`)
+	s.request("4Gi")
+	s.Eventually("a kubelet that gave up is handed the new size", s.has(awaitingNode("2Gi", "4Gi")))
+	s.growFilesystem("4Gi")
+	s.Eventually("no trace of the expansion is left", s.has(grownTo("4Gi")))
 	s.AssertAtRest(p, 2)
 }
 

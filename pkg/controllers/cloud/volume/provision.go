@@ -168,25 +168,38 @@ func (c *controller) abandon(ctx context.Context, claim *v1.PersistentVolumeClai
 	} else if !apierrors.IsNotFound(err) {
 		return fmt.Errorf("looking for volume %s: %w", name, err)
 	}
-	// A lookup could lag and show nothing. Asking for the disk again cannot, and at
-	// worst makes one that is deleted at once.
+	id, err := c.abandonedDisk(ctx, claim)
+	if err != nil {
+		return fmt.Errorf("looking for a disk that the claim no longer needs: %w", err)
+	}
+	if id != "" && len(c.volumesByHandle.Get(id)) == 0 {
+		if err := c.disks.Delete(ctx, id); err != nil {
+			return fmt.Errorf("deleting disk %s, which the claim no longer needs: %w", id, err)
+		}
+		klog.FromContext(ctx).Info("Deleted a disk that its claim never used", "disk", id)
+	}
+	return c.releaseClaim(ctx, claim)
+}
+
+// abandonedDisk returns the ID of a claim's disk, or none. A lookup could lag and show nothing.
+// Asking for the disk again cannot, and at worst makes one that is deleted at once. The answer
+// is kept, so that a slow deletion is not followed by another creation.
+func (c *controller) abandonedDisk(ctx context.Context, claim *v1.PersistentVolumeClaim) (string, error) {
+	if id, known := c.abandoned.Load(claim.UID); known {
+		return id.(string), nil
+	}
 	class, _ := c.classes.Get(volumehelpers.GetPersistentVolumeClaimClass(claim))
 	class = cmp.Or(class, &storagev1.StorageClass{})
 	request, _ := requestFor(claim, class) // A disk that exists is returned whatever the request.
 	request.Zones, _ = c.zonesOfCluster(claim, class)
 	disk, err := c.disks.Create(ctx, request)
 	if errors.Is(err, cloudprovider.ErrInvalidRequest) || errors.Is(err, cloudprovider.ErrExhausted) {
-		return c.releaseClaim(ctx, claim)
+		return "", nil
 	} else if err != nil {
-		return fmt.Errorf("looking for a disk that the claim no longer needs: %w", err)
+		return "", err
 	}
-	if len(c.volumesByHandle.Get(disk.ID)) == 0 {
-		if err := c.disks.Delete(ctx, disk.ID); err != nil {
-			return fmt.Errorf("deleting disk %s, which the claim no longer needs: %w", disk.ID, err)
-		}
-		klog.FromContext(ctx).Info("Deleted a disk that its claim never used", "disk", disk.ID)
-	}
-	return c.releaseClaim(ctx, claim)
+	c.abandoned.Store(claim.UID, disk.ID)
+	return disk.ID, nil
 }
 
 // releaseClaim is not locked: the binder writes the claim at this very moment.

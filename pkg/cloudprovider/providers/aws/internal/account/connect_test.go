@@ -203,3 +203,18 @@ func TestTheRoleIsAssumedOnceWithItsSource(t *testing.T) {
 		}
 	})
 }
+
+func TestDiscoveryOutlastsThrottling(t *testing.T) {
+	play(t, func(s *scene) {
+		refusals := 3
+		s.answer = func(r request) *reply {
+			if refusals--; refusals < 0 {
+				return nil
+			}
+			return refusal(r, http.StatusServiceUnavailable, "RequestLimitExceeded", "slow down")
+		}
+		if a := s.connect(""); a.Cluster.ID != "tagged" || refusals >= 0 {
+			s.Errorf("the cluster is %q, with %d refusals to go", a.Cluster.ID, refusals)
+		}
+	})
+}

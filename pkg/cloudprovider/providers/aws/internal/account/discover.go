@@ -8,11 +8,14 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/feature/ec2/imds"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/util/retry"
 	"k8s.io/klog/v2"
 
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/config"
@@ -83,7 +86,12 @@ func (a *Account) ownInstance(ctx context.Context, metadata *imds.Client) (ec2ty
 	if err != nil {
 		return ec2types.Instance{}, fmt.Errorf("asking instance metadata: %w", err)
 	}
-	reply, err := a.EC2.DescribeInstances(ctx, &ec2.DescribeInstancesInput{InstanceIds: []string{id}})
+	// No loop runs yet that would try again after throttling.
+	var reply *ec2.DescribeInstancesOutput
+	err = retry.OnError(wait.Backoff{Duration: time.Second, Factor: 2, Jitter: 0.2, Steps: 5}, func(err error) bool { return kindOf(err) == throttled }, func() (err error) {
+		reply, err = a.EC2.DescribeInstances(ctx, &ec2.DescribeInstancesInput{InstanceIds: []string{id}})
+		return err
+	})
 	if err != nil {
 		return ec2types.Instance{}, fmt.Errorf("describing the manager's instance %s in %s: %w", id, a.Region, err)
 	}

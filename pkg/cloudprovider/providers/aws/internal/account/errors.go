@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws/retry"
+	"github.com/aws/aws-sdk-go-v2/credentials/processcreds"
 	"github.com/aws/smithy-go"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
@@ -181,6 +182,10 @@ func retryAfter(err error) time.Duration {
 func transportText(err error) string {
 	if missing, ok := errors.AsType[*credentialsError](err); ok {
 		return missing.text
+	}
+	if _, ok := errors.AsType[*processcreds.ProviderError](err); ok {
+		// Its text can hold all that the program printed.
+		return "the credential_process failed, or printed something other than credentials: run it by hand"
 	}
 	if reply, ok := errors.AsType[*smithyhttp.ResponseError](err); ok && reply.Err != nil {
 		err = reply.Err

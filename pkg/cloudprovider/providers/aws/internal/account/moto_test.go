@@ -5,6 +5,8 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -53,5 +55,18 @@ func TestDiscoveryAndExtrasOnPlainMoto(t *testing.T) {
 	}
 	if calls := cloud.Calls(); len(calls) != 1 {
 		t.Errorf("it was asked %d times, want once", len(calls))
+	}
+}
+
+func TestWhatACredentialProcessPrintsIsInNoError(t *testing.T) {
+	cloud, file := awstest.NewPlain(t), filepath.Join(t.TempDir(), "config")
+	if err := os.WriteFile(file, []byte("[default]\ncredential_process = echo notice hunter2\n"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	t.Setenv("AWS_ACCESS_KEY_ID", "")
+	t.Setenv("AWS_CONFIG_FILE", file)
+	a, _ := cloud.Connect()
+	if err := describe(t.Context(), a); err == nil || !strings.Contains(err.Error(), "credential_process") || strings.Contains(err.Error(), "hunter2") {
+		t.Errorf("got %v", err)
 	}
 }

@@ -46,6 +46,8 @@ func (d *Disks) AttachVolume(ctx context.Context, wanted cloudprovider.VolumeAtt
 		return nil, d.awaitAttach(ctx, v.id, instance, a)
 	case a.state != ec2types.VolumeAttachmentStateAttached:
 		return nil, d.awaitDetach(v.id, a)
+	case d.watches.running(watch{detaching, v.id, instance}, d.now(), readLag):
+		return nil, later(poll, "disk %s was just detached from instance %s, and EC2 may not show that yet", v.id, instance)
 	default:
 		d.watches.stop(watch{attaching, v.id, instance})
 		d.watches.stop(watch{detaching, v.id, instance})
@@ -87,6 +89,7 @@ func (d *Disks) attach(ctx context.Context, v *disk, id string) error {
 		return err
 	}
 	d.watches.stop(watch{detaching, v.id, id})
+	d.watches.restart(watch{offered, v.id, id}, d.now())
 	for range namesPerCall {
 		device := d.devices.take(id, v.id, instance.Devices, d.now())
 		if device == "" {

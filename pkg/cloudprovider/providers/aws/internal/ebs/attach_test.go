@@ -144,3 +144,23 @@ func TestADetachEndsWhenTheInstanceOrTheDiskIsGone(t *testing.T) {
 	succeeds(t, r.delete(id))
 	succeeds(t, r.detach(id, nodes[1]))
 }
+
+func TestAStaleReadNeitherConfirmsAnAttachNorEndsADetach(t *testing.T) {
+	r, id, nodes := attachedRig(t, awstest.New(t))
+	r.show(nodes[0].ID, nodes[1].ID)
+	succeeds(t, r.detach(id, nodes[0]))
+	equal(t, "the holder", "", r.holder(id))
+
+	r.show(`<attachmentSet ?/>|<attachmentSet>\s*</attachmentSet>`,
+		"<attachmentSet><item><instanceId>"+nodes[0].ID+"</instanceId><device>/dev/xvdaa</device><status>attached</status></item></attachmentSet>")
+	ends(t, errOf(r.attach(id, nodes[0])), waits, "just detached")
+	r.showTruth()
+	succeeds(t, errOf(r.attach(id, nodes[0])))
+	equal(t, "the holder", nodes[0].ID, r.holder(id))
+}
+
+func TestAHandleThatEC2CallsMalformedHasNothingToDetach(t *testing.T) {
+	r := newRig(t)
+	r.refuse(detachCall, "InvalidVolumeID.Malformed")
+	succeeds(t, r.detach("vol-0123456789abcde", r.Launch(1)[0]))
+}

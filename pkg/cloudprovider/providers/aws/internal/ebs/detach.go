@@ -30,7 +30,8 @@ func (d *Disks) DetachVolume(ctx context.Context, unwanted cloudprovider.VolumeA
 	// A read that shows no attachment may be behind an attach, so even then EC2 is asked.
 	shown := v != nil && v.on(instance) != nil
 	err = d.detach(ctx, id, instance)
-	switch absent := account.Is(err, "IncorrectState", "InvalidAttachment.NotFound", "InvalidVolume.NotFound", "InvalidInstanceID.NotFound"); {
+	switch absent := account.Is(err, "IncorrectState", "InvalidAttachment.NotFound", "InvalidVolume.NotFound", "InvalidInstanceID.NotFound",
+		"InvalidVolumeID.Malformed", "InvalidInstanceID.Malformed"); {
 	case absent && !shown:
 		return nil
 	case absent:
@@ -56,7 +57,9 @@ func (d *Disks) detached(v *disk, instance string) (bool, error) {
 	switch a := v.on(instance); {
 	case a == nil:
 		asked := d.watches.running(watch{detaching, v.id, instance}, d.now(), forgetAfter)
-		return asked || len(v.attachments) > 0 || foreign != nil, nil
+		// Just after an attach, a read may still show the disk's last holder.
+		elsewhere := len(v.attachments) > 0 && !d.watches.running(watch{offered, v.id, instance}, d.now(), readLag)
+		return asked || elsewhere || foreign != nil, nil
 	case a.state == ec2types.VolumeAttachmentStateDetaching || a.state == ec2types.VolumeAttachmentStateBusy:
 		return false, d.awaitDetach(v.id, a)
 	}

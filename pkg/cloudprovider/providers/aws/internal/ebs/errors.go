@@ -34,7 +34,8 @@ func exhausted(err error) error {
 // so that a claim which can never have a disk can still be deleted.
 func invalidIfRefused(err error) error {
 	if account.Denied(err) || account.Is(err, "InvalidParameter", "InvalidParameterValue", "InvalidParameterCombination", "InvalidParameterDependency",
-		"InvalidZone.NotFound", "UnknownVolumeType", "InvalidKMSKey.Id", "InvalidKMSKey.InvalidState", "TagPolicyViolation") {
+		"InvalidZone.NotFound", "UnknownVolumeType", "InvalidKMSKey.Id", "InvalidKMSKey.InvalidState", "TagPolicyViolation",
+		"VolumeIOPSLimit", "Unsupported", "UnsupportedOperation", "OptInRequired") {
 		return fmt.Errorf("%w: EC2 refused it: %w", cloudprovider.ErrInvalidRequest, err)
 	}
 	return err

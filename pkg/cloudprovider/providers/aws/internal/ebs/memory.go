@@ -58,6 +58,7 @@ type event int
 const (
 	missing event = iota
 	deleted
+	offered
 	attaching
 	detaching
 	modified

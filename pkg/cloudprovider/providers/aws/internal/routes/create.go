@@ -21,6 +21,8 @@ const (
 	// viewAge is how old a view may be that shows a range to be free.
 	viewAge   = 30 * time.Second
 	retryWait = 2 * time.Second
+	// idWait can be long, since a Node that gets its provider ID is synced at once.
+	idWait = time.Minute
 
 	codeRouteExists = "RouteAlreadyExists"
 	// codeSeveralInterfaces answers a call that names an instance, and so no one interface.
@@ -71,7 +73,7 @@ func (t *Tables) instanceOf(name string) (string, error) {
 	id, onEC2 := instances.ID(node.Spec.ProviderID)
 	switch {
 	case node.Spec.ProviderID == "":
-		return "", api.NewRetryError("Node "+name+" has no provider ID yet", retryWait)
+		return "", api.NewRetryError("Node "+name+" has no provider ID yet", idWait)
 	case !onEC2:
 		return "", account.Invalid("the provider ID %q of Node %s is not an EC2 instance's, so no route can lead to it", node.Spec.ProviderID, name)
 	}

@@ -39,7 +39,7 @@ func (e entry) namesOnlyInterface() bool {
 	return e.instance == "" && !e.blackhole && strings.HasPrefix(e.gateway, "eni-")
 }
 
-// claim is a Node's to a pod range. It has no instance until the Node has a provider ID.
+// claim is a Node's to a pod range. It has no instance unless the provider ID names one.
 type claim struct{ node, instance string }
 
 // listing is a route as the loop is shown it.
@@ -61,12 +61,13 @@ func (v *view) list(destination netip.Prefix) map[listing][]entry {
 	}
 	// Until such a Node has a provider ID, any working route may be its own.
 	undecided := slices.ContainsFunc(claims, func(c claim) bool { return c.instance == "" })
+	claimed := len(claims) > 0 && !undecided
 	for _, e := range v.entries[destination] {
 		switch {
 		case slices.ContainsFunc(claims, func(c claim) bool { return v.serves(e, c.instance) }):
-		case v.dead(e):
+		case v.dead(e, claimed):
 			listed[listing{blackhole: true}] = append(listed[listing{blackhole: true}], e)
-		case v.ours(e.instance) && !undecided:
+		case v.ours(e.instance, claimed) && !undecided:
 			shown := listing{node: v.nameOf(e.instance, claims)}
 			listed[shown] = append(listed[shown], e)
 		}
@@ -74,22 +75,25 @@ func (v *view) list(destination netip.Prefix) map[listing][]entry {
 	return listed
 }
 
-// serves counts a stopped instance's blackhole, which works again when the instance starts.
+// serves counts a stopped instance's blackhole, which works again when the instance starts, and
+// that of one on which EC2 is silent.
 func (v *view) serves(e entry, instance string) bool {
-	return instance != "" && e.instance == instance && (!e.blackhole || paused(v.instances[instance]))
+	return instance != "" && e.instance == instance && (!e.blackhole || v.instances[instance] == nil || paused(v.instances[instance]))
 }
 
-func (v *view) dead(e entry) bool {
+func (v *view) dead(e entry, claimed bool) bool {
 	// Someone else's instance may only be stopped, and EC2's silence about it proves nothing.
-	return e.blackhole && (e.instance == "" || v.ours(e.instance) || terminated(v.instances[e.instance]))
+	return e.blackhole && (e.instance == "" || v.ours(e.instance, claimed) || terminated(v.instances[e.instance]))
 }
 
-func (v *view) ours(id string) bool {
+// ours takes the cluster's tag as a sign only if a Node has claimed the route's range. Installers
+// put that tag on gateways too.
+func (v *view) ours(id string, claimed bool) bool {
 	if v.members[id] != "" {
 		return true
 	}
 	instance := v.instances[id]
-	if instance == nil {
+	if instance == nil || !claimed {
 		return false
 	}
 	_, marked := instance.Tags[account.ClusterUIDTag]
@@ -122,7 +126,7 @@ func (v *view) decide(destination netip.Prefix, instance string) (plan, error) {
 		switch {
 		case v.serves(e, instance):
 			p.tables = slices.DeleteFunc(p.tables, func(table string) bool { return table == e.table })
-		case v.dead(e):
+		case v.dead(e, true):
 			p.blackholes = append(p.blackholes, e)
 		default:
 			return plan{}, fmt.Errorf("route table %s already sends %s to %s: delete that route, or give the Node another pod range",

@@ -78,3 +78,27 @@ func TestFollowingTheListAndThePlanRoutesANodeAndSparesWhatWorks(t *testing.T) {
 		}
 	})
 }
+
+func TestNeitherTheClustersTagNorEC2sSilenceCondemnsARoute(t *testing.T) {
+	destination, cluster := netip.MustParsePrefix("10.244.1.0/24"), account.Cluster{ID: "demo"}
+	for name, c := range map[string]struct {
+		route  entry
+		claims []claim
+	}{
+		"a tagged gateway":                     {entry{instance: "i-tagged"}, nil},
+		"a tagged gateway that is stopped":     {entry{instance: "i-tagged", blackhole: true}, nil},
+		"a Node whose provider ID is unusable": {entry{instance: "i-tagged"}, []claim{{node: "node"}}},
+		"a Node that EC2 does not show":        {entry{instance: "i-node", blackhole: true}, []claim{{node: "node", instance: "i-node"}}},
+	} {
+		v := &view{
+			cluster: cluster, tables: []string{""}, members: map[string]string{"i-node": "node"},
+			instances: map[string]*instances.Instance{"i-tagged": {State: "stopped", Tags: cluster.NewTags()}},
+			entries:   map[netip.Prefix][]entry{destination: {c.route}}, claims: map[netip.Prefix][]claim{destination: c.claims},
+		}
+		for shown := range v.list(destination) {
+			if shown.node != "node" {
+				t.Errorf("the route of %s is listed as %+v, which the loop deletes", name, shown)
+			}
+		}
+	}
+}

@@ -114,7 +114,7 @@ func (t *Tables) readNodes(v *view) error {
 			v.members[id] = max(v.members[id], node.Name)
 		}
 		for _, cidr := range node.Spec.PodCIDRs {
-			if podRange, err := netip.ParsePrefix(cidr); err == nil && (onEC2 || node.Spec.ProviderID == "") {
+			if podRange, err := netip.ParsePrefix(cidr); err == nil {
 				v.claims[podRange.Masked()] = append(v.claims[podRange.Masked()], claim{node: node.Name, instance: id})
 			}
 		}

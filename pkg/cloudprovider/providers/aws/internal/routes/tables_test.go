@@ -181,6 +181,9 @@ func TestDoubtDeletesNothing(t *testing.T) {
 	s := newScene(t, 1)
 	a := s.Launch(1)[0]
 	s.route(a, rangeA, s.tables...)
+	s.join(a, rangeA)
+	s.list()
+	s.leave(a)
 	listed := s.list()
 	same(t, s.listed(), targets{rangeA: a.PrivateDNSName})
 	refuses := func(phrase string) {
@@ -251,6 +254,7 @@ func TestAFailureAtAnyCallIsMendedByARepeat(t *testing.T) {
 		s.check(s.allHave(targets{rangeA: a.ID})())
 		same(t, s.checkIsOn(a), false)
 		s.leave(a)
+		must(s.EC2.TerminateInstances(t.Context(), &ec2.TerminateInstancesInput{InstanceIds: []string{a.ID}}))
 		repeat(func() error {
 			listed, err := s.routes.ListRoutes(t.Context(), "kubernetes")
 			for _, route := range listed {
