@@ -1,0 +1,151 @@
+package workload
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/tropopause/tropopause/internal/patch"
+	"github.com/tropopause/tropopause/pkg/manager"
+)
+
+// cacheRecheck backs up the watch event that normally ends a wait for the cache.
+const cacheRecheck = time.Second
+
+// Claim returns the owner's dependents, in no order. It first adopts the orphans that
+// the selector matches and releases what it no longer matches, unless the owner is
+// being deleted. After an error, which may be a manager.Wait, the sync must not act.
+func (f *Family[O, D]) Claim(ctx context.Context, owner O) ([]D, error) {
+	selector, err := f.selector(owner)
+	if err != nil {
+		return nil, manager.Stuck(manager.Warn(owner, "InvalidSelector", err))
+	}
+	controlled, current := f.controlledIfCurrent(owner)
+	if !current {
+		return nil, manager.Wait(cacheRecheck, "the cache does not show a deletion yet")
+	}
+	movable := func(d D) bool {
+		return owner.GetDeletionTimestamp() == nil && d.GetDeletionTimestamp() == nil && (f.dependent.Retired == nil || !f.dependent.Retired(d))
+	}
+	// Orphans are read second, so one that is orphaned meanwhile is seen twice rather than never.
+	orphans := slices.DeleteFunc(f.orphansByLabel.Get(f.selectorKey(owner)), func(d D) bool {
+		return !movable(d) || !selector.Matches(labels.Set(d.GetLabels()))
+	})
+	claimed, err := f.adopt(ctx, owner, orphans)
+	if err != nil {
+		return nil, err
+	}
+	adopted := sets.New[types.UID]()
+	for _, orphan := range orphans {
+		adopted.Insert(orphan.GetUID())
+	}
+	for _, dependent := range controlled {
+		switch {
+		case adopted.Has(dependent.GetUID()):
+		case selector.Matches(labels.Set(dependent.GetLabels())):
+			claimed = append(claimed, dependent)
+		case movable(dependent):
+			if _, err := f.relink(ctx, owner, dependent); err != nil && !apierrors.IsNotFound(err) {
+				return nil, manager.Warn(owner, "FailedRelease", fmt.Errorf("releasing %s: %w", dependent.GetName(), err))
+			}
+		}
+	}
+	return claimed, nil
+}
+
+func (f *Family[O, D]) adopt(ctx context.Context, owner O, orphans []D) ([]D, error) {
+	if len(orphans) == 0 {
+		return nil, nil
+	}
+	// The garbage collector would delete whatever a vanished owner adopts.
+	live, err := f.owner.Get(ctx, owner.GetNamespace(), owner.GetName())
+	if err != nil && !apierrors.IsNotFound(err) {
+		return nil, fmt.Errorf("reading %s %s before it adopts: %w", f.owner.Kind.Kind, owner.GetName(), err)
+	}
+	if err != nil || live.GetUID() != owner.GetUID() || live.GetDeletionTimestamp() != nil || live.GetGeneration() != owner.GetGeneration() {
+		return nil, manager.Wait(cacheRecheck, "the cached owner is out of date")
+	}
+	var adopted []D
+	for _, orphan := range orphans {
+		written, err := f.relink(ctx, owner, orphan, f.Reference(owner))
+		if apierrors.IsNotFound(err) {
+			continue
+		} else if err != nil {
+			return nil, manager.Warn(owner, "FailedAdopt", fmt.Errorf("adopting %s: %w", orphan.GetName(), err))
+		}
+		adopted = append(adopted, written)
+	}
+	return adopted, nil
+}
+
+// relink replaces the dependent's references to the owner, if it is still as cached.
+func (f *Family[O, D]) relink(ctx context.Context, owner O, dependent D, references ...metav1.OwnerReference) (D, error) {
+	changed := dependent.DeepCopyObject().(D)
+	others := slices.DeleteFunc(changed.GetOwnerReferences(), func(r metav1.OwnerReference) bool { return r.UID == owner.GetUID() })
+	changed.SetOwnerReferences(append(others, references...))
+	written, err := patch.Locked(ctx, f.dependent.Client(dependent.GetNamespace()), dependent, changed)
+	if err == nil {
+		f.loop.Wrote(ctx, written)
+	}
+	return written, err
+}
+
+// Delete deletes this very dependent, never a namesake. One that is gone already is no
+// error. Claim then makes its owner wait until the cache shows the deletion.
+func (f *Family[O, D]) Delete(ctx context.Context, dependent D) error {
+	err := f.dependent.Client(dependent.GetNamespace()).Delete(ctx, dependent.GetName(), metav1.DeleteOptions{
+		Preconditions: metav1.NewUIDPreconditions(string(dependent.GetUID())),
+	})
+	if err != nil && !apierrors.IsNotFound(err) {
+		return fmt.Errorf("deleting %s: %w", dependent.GetName(), err)
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	object, _, _ := f.dependent.Informer.GetStore().Get(dependent) // An informer's store never fails.
+	if cached, found := object.(D); found && cached.GetUID() == dependent.GetUID() && cached.GetDeletionTimestamp() == nil {
+		f.deleted.Insert(dependent.GetUID())
+	}
+	return nil
+}
+
+func (f *Family[O, D]) noteDeletion(before, after D) {
+	var none D
+	if before != none && (after == none || after.GetDeletionTimestamp() != nil) {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		f.deleted.Delete(before.GetUID())
+	}
+}
+
+// controlledIfCurrent reports false if the cache has yet to show a deletion by Delete.
+func (f *Family[O, D]) controlledIfCurrent(owner O) ([]D, bool) {
+	// The lock covers the read, or the record of a deletion could go in between.
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	controlled := f.Controlled(owner)
+	return controlled, !slices.ContainsFunc(controlled, func(d D) bool { return d.GetDeletionTimestamp() == nil && f.deleted.Has(d.GetUID()) })
+}
+
+// WarnOfOverlap records a Warning if another owner of the kind selects what this one makes
+// from its template. Call it once for each generation: overlapping owners still work.
+func (f *Family[O, D]) WarnOfOverlap(owner O, templateLabels map[string]string) {
+	var others []string
+	for _, other := range f.Selecting(owner.GetNamespace(), templateLabels) {
+		if other.GetUID() != owner.GetUID() && other.GetDeletionTimestamp() == nil {
+			others = append(others, other.GetName())
+		}
+	}
+	if len(others) > 0 {
+		f.loop.Events.Eventf(owner, v1.EventTypeWarning, "SelectorOverlap",
+			"spec.selector of %s %s also matches this one's pods, so either may adopt an orphan: give each a label of its own",
+			f.owner.Kind.Kind, slices.Min(others))
+	}
+}

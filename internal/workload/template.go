@@ -1,0 +1,37 @@
+package workload
+
+import (
+	"encoding/json"
+	"fmt"
+	"hash/fnv"
+	"maps"
+	"strconv"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/util/rand"
+)
+
+// Hash names a template in at most ten characters that suit a label and a name. It
+// differs from the stock manager's, and may change between releases: use it only
+// for a template that SameTemplate finds nowhere, and otherwise reuse the stored hash.
+func Hash(template *v1.PodTemplateSpec, collisionCount *int32) string {
+	sum := fnv.New32a()
+	_ = json.NewEncoder(sum).Encode(template) // An API type always encodes, and a hash takes any write.
+	if collisionCount != nil && *collisionCount != 0 {
+		_, _ = fmt.Fprint(sum, *collisionCount)
+	}
+	return rand.SafeEncodeString(strconv.FormatUint(uint64(sum.Sum32()), 10))
+}
+
+// SameTemplate reports whether two templates mean the same, but for the named labels.
+func SameTemplate(a, b *v1.PodTemplateSpec, ignoredLabels ...string) bool {
+	without := func(template v1.PodTemplateSpec) *v1.PodTemplateSpec {
+		template.Labels = maps.Clone(template.Labels)
+		for _, label := range ignoredLabels {
+			delete(template.Labels, label)
+		}
+		return &template
+	}
+	return equality.Semantic.DeepEqual(without(*a), without(*b))
+}
