@@ -31,7 +31,8 @@ func Declare() manager.Manager {
 			pvprotection.Controller(),
 			pvcprotection.Controller(),
 		},
-		Uncovered:  uncovered(),
-		StockFlags: stockFlags(),
+		StockControllers: stockControllers(),
+		StockFlags:       stockFlags(),
+		Trim:             newTrimmer().trim,
 	}
 }

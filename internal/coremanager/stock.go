@@ -1,55 +1,80 @@
 package coremanager
 
-import "github.com/spf13/pflag"
+import (
+	"github.com/spf13/pflag"
 
-// uncovered lists the stock 1.34 controllers that this manager lacks, each with its alias.
-func uncovered() []string {
-	return []string{
-		"bootstrap-signer-controller", "bootstrapsigner",
-		"certificatesigningrequest-approving-controller", "csrapproving",
-		"certificatesigningrequest-cleaner-controller", "csrcleaner",
-		"certificatesigningrequest-signing-controller", "csrsigning",
-		"cloud-node-lifecycle-controller", "cloud-node-lifecycle",
-		"clusterrole-aggregation-controller", "clusterrole-aggregation",
-		"cronjob-controller", "cronjob",
-		"daemonset-controller", "daemonset",
-		"deployment-controller", "deployment",
-		"device-taint-eviction-controller",
-		"disruption-controller", "disruption",
-		"endpoints-controller", "endpoint",
-		"endpointslice-controller", "endpointslice",
-		"endpointslice-mirroring-controller", "endpointslicemirroring",
-		"ephemeral-volume-controller", "ephemeral-volume",
-		"garbage-collector-controller", "garbagecollector",
-		"horizontal-pod-autoscaler-controller", "horizontalpodautoscaling",
-		"job-controller", "job",
-		"kube-apiserver-serving-clustertrustbundle-publisher-controller",
-		"legacy-serviceaccount-token-cleaner-controller", "legacy-service-account-token-cleaner",
-		"node-route-controller", "route",
-		"persistentvolume-expander-controller", "persistentvolume-expander",
-		"pod-garbage-collector-controller", "podgc",
-		"podcertificaterequest-cleaner-controller",
-		"replicaset-controller", "replicaset",
-		"replicationcontroller-controller", "replicationcontroller",
-		"resourceclaim-controller", "resource-claim-controller",
-		"resourcequota-controller", "resourcequota",
-		"selinux-warning-controller",
-		"service-cidr-controller",
-		"service-lb-controller", "service",
-		"serviceaccount-token-controller", "serviceaccount-token",
-		"statefulset-controller", "statefulset",
-		"storage-version-migrator-controller", "svm",
-		"storageversion-garbage-collector-controller", "storage-version-gc",
-		"taint-eviction-controller",
-		"token-cleaner-controller", "tokencleaner",
-		"ttl-after-finished-controller", "ttl-after-finished",
-		"ttl-controller", "ttl",
-		"validatingadmissionpolicy-status-controller",
-		"volumeattributesclass-protection-controller",
+	"github.com/tropopause/tropopause/pkg/manager"
+)
+
+// stockControllers lists every controller of the stock 1.34 manager.
+func stockControllers() []manager.StockController {
+	on := func(name string, aliases ...string) manager.StockController {
+		return manager.StockController{Name: name, Aliases: aliases, Default: true}
+	}
+	off := func(name string, aliases ...string) manager.StockController {
+		return manager.StockController{Name: name, Aliases: aliases}
+	}
+	return []manager.StockController{
+		on("certificatesigningrequest-approving-controller", "csrapproving"),
+		on("certificatesigningrequest-cleaner-controller", "csrcleaner"),
+		on("certificatesigningrequest-signing-controller", "csrsigning"),
+		on("clusterrole-aggregation-controller", "clusterrole-aggregation"),
+		on("cronjob-controller", "cronjob"),
+		on("daemonset-controller", "daemonset"),
+		on("deployment-controller", "deployment"),
+		on("disruption-controller", "disruption"),
+		on("endpoints-controller", "endpoint"),
+		on("endpointslice-controller", "endpointslice"),
+		on("endpointslice-mirroring-controller", "endpointslicemirroring"),
+		on("ephemeral-volume-controller", "ephemeral-volume"),
+		on("garbage-collector-controller", "garbagecollector"),
+		on("horizontal-pod-autoscaler-controller", "horizontalpodautoscaling"),
+		on("job-controller", "job"),
+		on("legacy-serviceaccount-token-cleaner-controller", "legacy-service-account-token-cleaner"),
+		on("namespace-controller", "namespace"),
+		on("node-ipam-controller", "nodeipam"),
+		on("node-lifecycle-controller", "nodelifecycle"),
+		on("persistentvolume-attach-detach-controller", "attachdetach"),
+		on("persistentvolume-binder-controller", "persistentvolume-binder"),
+		on("persistentvolume-expander-controller", "persistentvolume-expander"),
+		on("persistentvolume-protection-controller", "pv-protection"),
+		on("persistentvolumeclaim-protection-controller", "pvc-protection"),
+		on("pod-garbage-collector-controller", "podgc"),
+		on("replicaset-controller", "replicaset"),
+		on("replicationcontroller-controller", "replicationcontroller"),
+		on("resourceclaim-controller", "resource-claim-controller"),
+		on("resourcequota-controller", "resourcequota"),
+		on("root-ca-certificate-publisher-controller", "root-ca-cert-publisher"),
+		on("service-cidr-controller"),
+		on("serviceaccount-controller", "serviceaccount"),
+		on("serviceaccount-token-controller", "serviceaccount-token"),
+		on("statefulset-controller", "statefulset"),
+		{Name: "taint-eviction-controller", Default: true, SeparatedBy: "SeparateTaintEvictionController"},
+		on("ttl-after-finished-controller", "ttl-after-finished"),
+		on("ttl-controller", "ttl"),
+		on("validatingadmissionpolicy-status-controller"),
+		on("volumeattributesclass-protection-controller"),
+
+		// These run only if they are named.
+		off("bootstrap-signer-controller", "bootstrapsigner"),
+		off("selinux-warning-controller"),
+		off("token-cleaner-controller", "tokencleaner"),
+
+		// These need a feature gate.
+		off("device-taint-eviction-controller"),
+		off("kube-apiserver-serving-clustertrustbundle-publisher-controller"),
+		off("podcertificaterequest-cleaner-controller"),
+		off("storage-version-migrator-controller", "svm"),
+		off("storageversion-garbage-collector-controller", "storage-version-gc"),
+
+		// These moved to the cloud manager. The stock manager knows their names and never runs them.
+		off("cloud-node-lifecycle-controller", "cloud-node-lifecycle"),
+		off("node-route-controller", "route"),
+		off("service-lb-controller", "service"),
 	}
 }
 
-// stockFlags are the stock 1.34 flags that no loop here reads.
+// stockFlags are the stock 1.34 flags that are accepted whether or not a loop here reads them.
 func stockFlags() *pflag.FlagSet {
 	fs := pflag.NewFlagSet("stock", pflag.ContinueOnError)
 	for _, name := range []string{

@@ -59,6 +59,10 @@ func NewCommand(m Manager) *cobra.Command {
 	columns, _, _ := term.TerminalSize(cmd.OutOrStdout())
 	cliflag.SetUsageAndHelpFunc(cmd, o.flags, columns)
 	cmd.AddCommand(newRBACCommand(o, columns))
+	if len(m.StockControllers) > 0 {
+		cmd.Long += "\nRun '" + m.Name + " complement' with the same flags to print the --controllers of a stock manager beside it."
+		cmd.AddCommand(newComplementCommand(o, columns))
+	}
 	if m.CheckConfig != nil {
 		cmd.Long += "\nRun '" + m.Name + " check-config' with the same flags to check them and the configuration, offline."
 		cmd.AddCommand(newCheckCommand(o, columns))

@@ -36,6 +36,8 @@ type Controller struct {
 	// Watches are the resources that the loop reads through Loop.Informers, which
 	// list and watch as the process itself.
 	Watches []schema.GroupVersionResource
+	// WatchesEverything lets the process list and watch every resource, for Loop.Kinds.
+	WatchesEverything bool
 	// Rules cover every request that the loop makes through Loop.Client.
 	Rules []rbacv1.PolicyRule
 	// OptionalRules cover requests that the loop can do without. They are granted like
@@ -62,6 +64,9 @@ func (c *Controller) rules() []rbacv1.PolicyRule {
 }
 
 func (c *Controller) watchRules() []rbacv1.PolicyRule {
+	if c.WatchesEverything {
+		return []rbacv1.PolicyRule{access.Rule("*", "*", "list watch")}
+	}
 	var rules []rbacv1.PolicyRule
 	for _, watched := range c.Watches {
 		rules = append(rules, access.Rule(watched.Group, watched.Resource, "list watch"))
@@ -87,9 +92,10 @@ type Manager struct {
 	SecurePort int
 	// Controllers are all the loops that the binary can run.
 	Controllers []Controller
-	// Uncovered are names that --controllers accepts although the binary has no
-	// such loop, so that a stock command line keeps working.
-	Uncovered []string
+	// StockControllers are those of a program of the same name, of which this one has
+	// only some. Setting them makes --controllers accept them all and --feature-gates
+	// accept that program's gates, guards its lease, and adds the complement command.
+	StockControllers []StockController
 	// OffByDefault gives the Name of each further controller that --controllers=*
 	// leaves out. It is called after the flags are parsed, and may be nil.
 	OffByDefault func() ([]string, error)
@@ -121,6 +127,18 @@ type Manager struct {
 
 	// stopTimeout is zero outside tests.
 	stopTimeout time.Duration
+}
+
+// StockController is a loop of the program that a manager runs beside or replaces.
+type StockController struct {
+	// Name and Aliases are as in Controller.
+	Name    string
+	Aliases []string
+	// Default is set if that program runs it with no further flag or feature gate.
+	Default bool
+	// SeparatedBy names a feature gate without which that program runs it inside
+	// another loop, where --controllers cannot reach it. It is usually empty.
+	SeparatedBy string
 }
 
 // Account is a service account that belongs to no loop.

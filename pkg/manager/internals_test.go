@@ -17,12 +17,14 @@ import (
 
 func TestChoose(t *testing.T) {
 	m := &Manager{
-		Controllers: []Controller{{Name: "red-controller", Aliases: []string{"red"}}, {Name: "blue-controller"}, {Name: "rare", OffByDefault: true}},
-		Uncovered:   []string{"stock-only"},
+		Controllers:      []Controller{{Name: "red-controller", Aliases: []string{"red"}}, {Name: "blue-controller"}, {Name: "rare", OffByDefault: true}},
+		StockControllers: []StockController{{Name: "red-controller", Default: true}, {Name: "stock-only", Aliases: []string{"theirs"}}},
 	}
 	for list, want := range map[string]string{
 		"*":                   "[red-controller blue-controller] [] <nil>",
 		"*,rare,stock-only":   "[red-controller blue-controller rare] [stock-only] <nil>",
+		"theirs":              "[] [stock-only] <nil>",
+		"-theirs,stock-only":  "[] [] <nil>",
 		"*,-red,-stock-only":  "[blue-controller] [] <nil>",
 		"-red-controller,red": "[] [] <nil>",
 		"red, -red,*":         "[red-controller blue-controller] [] <nil>",
@@ -59,6 +61,14 @@ func TestTheDefaultMigrationFindsControllersByTheirAccounts(t *testing.T) {
 	o.generic.LeaderMigration.Enabled = true
 	s, err := o.selectControllers()
 	if err != nil || s.migrationLease != "cloud-provider-extraction-migration" || !s.slots[0].migrated || s.slots[1].migrated {
+		t.Errorf("got %+v, %v", s, err)
+	}
+}
+
+func TestAManagerWithNoMigratedLoopLeavesTheMigrationLeaseAlone(t *testing.T) {
+	o := newOptions(&Manager{Name: "m", Controllers: []Controller{{Name: "other"}}})
+	o.generic.LeaderMigration.Enabled = true
+	if s, err := o.selectControllers(); err != nil || s.migrationLease != "" {
 		t.Errorf("got %+v, %v", s, err)
 	}
 }

@@ -20,6 +20,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/tropopause/tropopause/internal/access"
+	"github.com/tropopause/tropopause/internal/kinds"
 	"github.com/tropopause/tropopause/internal/loopstatus"
 )
 
@@ -35,6 +36,9 @@ type Loop struct {
 	// Reader acts as the process, as the informers do. It is for listing a watched
 	// resource live, where the loop's stock role does not allow that.
 	Reader kubernetes.Interface
+	// Kinds watches kinds that come and go, as the process, for a controller that sets
+	// WatchesEverything. It serves this module's own loops, and its methods may change.
+	Kinds *kinds.Pool
 	// Events records events in the background, if the controller has an EventSource.
 	Events record.EventRecorder
 

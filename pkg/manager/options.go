@@ -50,6 +50,8 @@ type options struct {
 	accountPrefix    string
 	accountNamespace string
 	version          string
+	allowUncovered   bool
+	gates            stockGates
 
 	flags cliflag.NamedFlagSets
 	// inert are stock flags that are accepted and have no effect.
@@ -113,6 +115,11 @@ func (o *options) addFlags() {
 	generic.StringVar(&o.version, "version", "false", "Print the version and exit.")
 	generic.Lookup("version").NoOptDefVal = "true"
 	utilfeature.DefaultMutableFeatureGate.AddFlag(generic)
+	if len(m.StockControllers) > 0 {
+		o.gates.wrap(generic.Lookup("feature-gates"))
+		generic.BoolVar(&o.allowUncovered, allowUncoveredFlag, false,
+			"Take the stock manager's lease although some of its default controllers do not run here, and so will run nowhere.")
+	}
 
 	accounts := o.flags.FlagSet("service account")
 	accounts.BoolVar(&o.useAccounts, "use-service-account-credentials", false, "Have each loop act as its own service account.")

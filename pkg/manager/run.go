@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -20,6 +22,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/tropopause/tropopause/internal/access"
+	"github.com/tropopause/tropopause/internal/kinds"
 	"github.com/tropopause/tropopause/internal/loopstatus"
 	"github.com/tropopause/tropopause/internal/version"
 )
@@ -34,6 +37,7 @@ type runner struct {
 	clients   *clients
 	client    kubernetes.Interface
 	informers informers.SharedInformerFactory
+	kinds     *kinds.Pool
 	watchdog  *leaderelection.HealthzAdaptor
 	// takingOver is set while Manager.Lead runs.
 	takingOver atomic.Pointer[turn]
@@ -96,6 +100,9 @@ func newRunner(ctx context.Context, o *options) (*runner, error) {
 	if r.client, err = kubernetes.NewForConfig(r.clients.process.Config("shared-informers")); err != nil {
 		return nil, err
 	}
+	if r.kinds, err = kinds.NewPool(ctx, r.clients.process.Config("metadata-informers")); err != nil {
+		return nil, err
+	}
 	resync := wait.Jitter(o.generic.MinResyncPeriod.Duration, 1)
 	r.informers = informers.NewSharedInformerFactoryWithOptions(r.client, resync, informers.WithTransform(r.trim))
 	return r, nil
@@ -118,8 +125,14 @@ func (r *runner) announce(logger klog.Logger) {
 			logger.Info("Flag has no effect", "flag", "--"+flag.Name)
 		}
 	})
+	for _, name := range slices.Sorted(maps.Keys(r.options.gates.inert)) {
+		logger.Info("Feature gate has no effect", "gate", name)
+	}
 	for _, name := range r.uncovered {
 		logger.Info("Controller is not covered by this manager", "controller", name)
+	}
+	if displaced := r.displaced(r.options); len(displaced) > 0 {
+		logger.Info("Default controllers run nowhere while this manager has the stock lease", "controllers", displaced)
 	}
 	for _, s := range r.slots {
 		if status := s.status(); status.State == loopstatus.Skipped {
@@ -220,7 +233,7 @@ func (r *runner) setUp(ctx, informersCtx context.Context, migrated bool) ([]*slo
 		if s.migrated != migrated || s.status().State == loopstatus.Skipped {
 			continue
 		}
-		applies, err := s.setUp(ctx, r.clients, r.informers)
+		applies, err := s.setUp(ctx, r.clients, r.informers, r.kinds)
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", s.controller.Name, err)
 		}

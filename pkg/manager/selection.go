@@ -14,9 +14,9 @@ import (
 // selection is what the flags ask this process to run.
 type selection struct {
 	slots []*slot
-	// uncovered are the loops that were asked for by name and do not exist here.
+	// uncovered are the stock loops that --controllers asks for and that do not exist here.
 	uncovered []string
-	// migrationLease is empty without leader migration.
+	// migrationLease is empty unless leader migration applies to a loop that runs here.
 	migrationLease string
 }
 
@@ -25,6 +25,7 @@ func (o *options) selectAndValidate() (*selection, error) {
 	selected, err := o.selectControllers()
 	problems := []error{err, o.validate()}
 	if err == nil {
+		problems = append(problems, selected.guardStockLease(o))
 		for _, s := range selected.slots {
 			if validate := s.controller.Validate; validate != nil {
 				problems = append(problems, validate())
@@ -53,7 +54,6 @@ func (o *options) selectControllers() (*selection, error) {
 	if migration.LeaderName == o.generic.LeaderElection.ResourceName {
 		return nil, fmt.Errorf("--leader-migration-config: leaderName %q is the main lease: give the migration another", migration.LeaderName)
 	}
-	s.migrationLease = migration.LeaderName
 	for _, entry := range migration.ControllerLeaders {
 		for _, slot := range s.slots {
 			// The stock default calls two controllers by their accounts' names.
@@ -63,6 +63,9 @@ func (o *options) selectControllers() (*selection, error) {
 			slot.migrated = true
 			if entry.Component != "*" && entry.Component != o.manager.Name {
 				slot.state, slot.skipReason = loopstatus.Skipped, "leader migration assigns it to "+entry.Component
+			} else {
+				// A process with no such loop leaves the lease to one that has.
+				s.migrationLease = migration.LeaderName
 			}
 		}
 	}
@@ -92,7 +95,9 @@ func choose(m *Manager, list []string) (wanted []*Controller, uncovered []string
 		}
 		if i := slices.IndexFunc(m.Controllers, func(c Controller) bool { return c.answersTo(name) }); i >= 0 {
 			name = m.Controllers[i].Name
-		} else if !slices.Contains(m.Uncovered, name) {
+		} else if i := slices.IndexFunc(m.StockControllers, func(c StockController) bool { return c.answersTo(name) }); i >= 0 {
+			name = m.StockControllers[i].Name
+		} else {
 			return nil, nil, fmt.Errorf("--controllers: unknown controller %q: %s", name, hintAtController(m, name))
 		}
 		if _, mentioned := decided[name]; !mentioned {
@@ -105,20 +110,24 @@ func choose(m *Manager, list []string) (wanted []*Controller, uncovered []string
 			wanted = append(wanted, c)
 		}
 	}
-	for _, name := range m.Uncovered {
-		if decided[name] {
-			uncovered = append(uncovered, name)
+	for _, stock := range m.StockControllers {
+		covered := slices.ContainsFunc(m.Controllers, func(c Controller) bool { return c.Name == stock.Name })
+		if on, mentioned := decided[stock.Name]; !covered && (on || !mentioned && star && stock.Default) {
+			uncovered = append(uncovered, stock.Name)
 		}
 	}
 	return wanted, uncovered, nil
 }
 
 func hintAtController(m *Manager, typed string) string {
-	var names, aliases []string
+	var names, others []string
 	for _, c := range m.Controllers {
-		names, aliases = append(names, c.Name), append(aliases, c.Aliases...)
+		names, others = append(names, c.Name), append(others, c.Aliases...)
 	}
-	if nearest, ok := suggest.Nearest(typed, slices.Concat(names, aliases, m.Uncovered)); ok {
+	for _, c := range m.StockControllers {
+		others = append(append(others, c.Name), c.Aliases...)
+	}
+	if nearest, ok := suggest.Nearest(typed, slices.Concat(names, others)); ok {
 		names = []string{nearest}
 	}
 	return suggest.Hint(typed, names)

@@ -17,6 +17,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/tropopause/tropopause/internal/access"
+	"github.com/tropopause/tropopause/internal/kinds"
 	"github.com/tropopause/tropopause/internal/loopstatus"
 )
 
@@ -39,7 +40,7 @@ func (s *slot) withLogger(ctx context.Context) context.Context {
 }
 
 // setUp builds the loop. It reports false if the controller does not apply.
-func (s *slot) setUp(ctx context.Context, clients *clients, factory informers.SharedInformerFactory) (bool, error) {
+func (s *slot) setUp(ctx context.Context, clients *clients, factory informers.SharedInformerFactory, pool *kinds.Pool) (bool, error) {
 	ctx, c := s.withLogger(ctx), s.controller
 	account := clients.options.accountOf(c)
 	identity, err := clients.identity(account)
@@ -49,6 +50,7 @@ func (s *slot) setUp(ctx context.Context, clients *clients, factory informers.Sh
 	loop := &Loop{
 		Config:     identity.Config(c.Name),
 		Informers:  factory,
+		Kinds:      pool,
 		controller: c,
 		process:    clients.process,
 		account:    identity,
@@ -78,6 +80,7 @@ func (s *slot) setUp(ctx context.Context, clients *clients, factory informers.Sh
 			return false, err
 		}
 		loop.caches[resource.GroupResource()] = informer.Informer()
+		pool.Borrow(resource, informer.Informer())
 	}
 
 	clients.process.Need(c.Name, access.Expand("", c.watchRules()...))

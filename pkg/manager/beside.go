@@ -1,0 +1,101 @@
+package manager
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	cliflag "k8s.io/component-base/cli/flag"
+
+	"github.com/tropopause/tropopause/internal/loopstatus"
+)
+
+const allowUncoveredFlag = "allow-uncovered-controllers"
+
+func (c *StockController) answersTo(name string) bool {
+	return name == c.Name || slices.Contains(c.Aliases, name)
+}
+
+func (s *selection) has(name string) bool {
+	return slices.ContainsFunc(s.slots, func(slot *slot) bool { return slot.controller.Name == name })
+}
+
+// displaced names the default stock loops that stop when this process leads, because
+// it takes the stock manager's lease and does not run them.
+func (s *selection) displaced(o *options) []string {
+	election := o.generic.LeaderElection
+	if !election.LeaderElect || election.ResourceName != o.manager.Name || election.ResourceNamespace != metav1.NamespaceSystem {
+		return nil
+	}
+	var names []string
+	for _, stock := range o.manager.StockControllers {
+		if stock.Default && !s.has(stock.Name) {
+			names = append(names, stock.Name)
+		}
+	}
+	return names
+}
+
+func (s *selection) guardStockLease(o *options) error {
+	displaced := s.displaced(o)
+	if len(displaced) == 0 || o.allowUncovered {
+		return nil
+	}
+	return fmt.Errorf("the lease %s/%s is the stock manager's, and taking it would stop default controllers that do not run here (%s): "+
+		"to run beside the stock manager, give it the --controllers that '%[2]s complement' prints, and give this one another "+
+		"--leader-elect-resource-name; to do without those controllers, add --%[4]s",
+		metav1.NamespaceSystem, o.manager.Name, strings.Join(displaced, ", "), allowUncoveredFlag)
+}
+
+// complement is the --controllers of a stock manager that runs the default loops and those
+// that are asked for here, less the selected ones. It has no alias, so each loop is named once.
+func (s *selection) complement(o *options) (string, error) {
+	for _, slot := range s.slots {
+		// Whichever of the two won that lease would keep the other's migrated loops from running.
+		if slot.migrated && slot.state != loopstatus.Skipped {
+			return "", fmt.Errorf("--enable-leader-migration puts %s under the lease %s, which the two managers cannot share: "+
+				"leave that controller to the stock manager, or turn leader migration off", slot.controller.Name, s.migrationLease)
+		}
+	}
+	items := []string{"*"}
+	for _, stock := range o.manager.StockControllers {
+		if on, set := o.gates.inert[stock.SeparatedBy]; set && !on {
+			return "", fmt.Errorf("--feature-gates: with %s=false the stock manager runs %s inside another controller, "+
+				"whatever its --controllers says: remove the gate from both command lines", stock.SeparatedBy, stock.Name)
+		}
+		if s.has(stock.Name) {
+			items = append(items, "-"+stock.Name)
+		} else if !stock.Default && slices.Contains(s.uncovered, stock.Name) {
+			items = append(items, stock.Name)
+		}
+	}
+	return strings.Join(items, ","), nil
+}
+
+func newComplementCommand(o *options, columns int) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "complement",
+		Short: "Print the --controllers value for a stock manager beside this one",
+		Long: "Prints the --controllers value with which the stock manager runs every default controller that this one does not,\n" +
+			"and any other that is named here and that this one lacks. Give it the flags that this manager runs with.\n" +
+			"The two need different leases. It makes no request.",
+		Args: noArguments,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			selected, err := o.selectControllers()
+			if err := errors.Join(err, o.validate()); err != nil {
+				return err
+			}
+			value, err := selected.complement(o)
+			if err != nil {
+				return err
+			}
+			_, err = fmt.Fprintln(cmd.OutOrStdout(), value)
+			return err
+		},
+	}
+	cliflag.SetUsageAndHelpFunc(cmd, cliflag.NamedFlagSets{}, columns)
+	return cmd
+}
