@@ -1,9 +1,12 @@
 package workload
 
 import (
+	"maps"
+	"reflect"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 // Finished reports whether the pod's containers have stopped for good.
@@ -50,4 +53,24 @@ func Sooner(a, b time.Duration) time.Duration {
 		return max(a, b)
 	}
 	return min(a, b)
+}
+
+// Changed reports whether a change to a pod could alter its owner's actions or status.
+// Either pod may be nil.
+func Changed(before, after *v1.Pod) bool {
+	if before == nil || after == nil {
+		return true
+	}
+	wasSince, was := ReadySince(before)
+	isSince, is := ReadySince(after)
+	return was != is || !wasSince.Equal(isSince) || Finished(before) != Finished(after) ||
+		(before.DeletionTimestamp == nil) != (after.DeletionTimestamp == nil) ||
+		!maps.Equal(before.Labels, after.Labels) ||
+		!reflect.DeepEqual(metav1.GetControllerOfNoCopy(before), metav1.GetControllerOfNoCopy(after))
+}
+
+// GatherDelay is how long an owner of so many pods lets their changes gather. A sync
+// reads every pod, so a delay that grows with them keeps the cost of a burst linear.
+func GatherDelay(pods int32) time.Duration {
+	return min(50*time.Millisecond+time.Duration(pods)*100*time.Microsecond, 2*time.Second)
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
@@ -14,7 +13,6 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apiserver/pkg/storage/names"
-	"k8s.io/client-go/tools/cache"
 
 	"github.com/tropopause/tropopause/pkg/manager"
 )
@@ -23,22 +21,6 @@ var (
 	errAltered   = errors.New("admission changed the pod")
 	errNameTaken = errors.New("the name of a new pod was taken")
 )
-
-// trouble is what an owner's earlier creates left behind.
-type trouble struct {
-	// unanswered holds, by target node, the names of pods whose creation may or may not
-	// have happened, or may yet. They are used again first, so the server refuses a double.
-	unanswered map[string][]string
-	// altered is set while admission makes the owner's pods useless to it.
-	altered bool
-}
-
-// attempt is the creation of one pod.
-type attempt struct {
-	pod *v1.Pod
-	// again is set if an earlier attempt under this name got no answer.
-	again bool
-}
 
 // CreateAll creates count pods, each built by build from New. It starts slowly: one pod,
 // then twice as many at a time, until a batch has a failure. It returns the pods that it
@@ -79,18 +61,14 @@ func (p *Pods[O]) CreateAll(ctx context.Context, owner O, count int, build func(
 			}
 		}
 	}
-	var podNames []string
-	for _, pod := range created {
-		podNames = append(podNames, pod.Name)
-	}
-	p.report(owner, "SuccessfulCreate", "Created", podNames)
+	p.report(owner, "SuccessfulCreate", "Created", created)
 	switch {
 	case err == nil:
 		return created, nil
 	case errors.Is(err, errNameTaken):
 		return created, manager.Wait(cacheRecheck/10, err.Error())
 	case NamespaceGone(err):
-		return created, manager.Wait(10*cacheRecheck, "the namespace is being deleted")
+		return created, errNamespaceGone()
 	}
 	return created, manager.Warn(owner, "FailedCreate", &Failure{Reason: "FailedCreate", action: "Error creating:", Cause: err})
 }
@@ -119,9 +97,10 @@ func (p *Pods[O]) create(ctx context.Context, owner O, a attempt) (*v1.Pod, erro
 }
 
 func (p *Pods[O]) rehearse(ctx context.Context, owner O, pod *v1.Pod) error {
+	pod.Name = cmp.Or(pod.Name, names.SimpleNameGenerator.GenerateName(pod.GenerateName))
 	admitted, err := p.loop.Client.CoreV1().Pods(pod.Namespace).Create(ctx, pod, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 	if err != nil {
-		return err
+		return steady(err, pod)
 	}
 	return p.checkAdmitted(owner, pod, admitted)
 }
@@ -133,14 +112,15 @@ func (p *Pods[O]) checkAdmitted(owner O, sent, admitted *v1.Pod) error {
 		return err
 	}
 	var change string
-	switch controller, node := metav1.GetControllerOfNoCopy(admitted), TargetNode(sent); {
+	switch controller := metav1.GetControllerOfNoCopy(admitted); {
 	case !selector.Matches(labels.Set(admitted.Labels)):
 		change = fmt.Sprintf("its labels no longer match the selector %q", selector)
 	case controller != nil && controller.UID != owner.GetUID():
 		change = fmt.Sprintf("it belongs to %s %s", controller.Kind, controller.Name)
-	case node != "" && TargetNode(admitted) != node:
-		change = "it is no longer meant for its node"
-	default:
+	case p.Spoiled != nil:
+		change = p.Spoiled(sent, admitted)
+	}
+	if change == "" {
 		return nil
 	}
 	return fmt.Errorf("%w so that %s: correct the mutating webhook or policy", errAltered, change)
@@ -156,52 +136,6 @@ func steady(err error, pod *v1.Pod) error {
 	status := refusal.ErrStatus
 	status.Message = strings.ReplaceAll(status.Message, pod.Name, pod.GenerateName)
 	return &apierrors.StatusError{ErrStatus: status}
-}
-
-func (t *trouble) name(pod *v1.Pod) attempt {
-	if pod.Name != "" {
-		return attempt{pod: pod}
-	}
-	node := TargetNode(pod)
-	waiting := t.unanswered[node]
-	if len(waiting) == 0 {
-		pod.Name = names.SimpleNameGenerator.GenerateName(pod.GenerateName)
-		return attempt{pod: pod}
-	}
-	pod.Name, t.unanswered[node] = waiting[0], waiting[1:]
-	if len(waiting) == 1 {
-		delete(t.unanswered, node)
-	}
-	return attempt{pod: pod, again: true}
-}
-
-func (t *trouble) note(a attempt, failure error) {
-	status, answered := errors.AsType[*apierrors.StatusError](failure)
-	refused := answered && status.ErrStatus.Code < http.StatusInternalServerError
-	switch {
-	case errors.Is(failure, errAltered):
-		t.altered = true
-	case errors.Is(failure, errNameTaken), a.pod.GenerateName == "":
-	case a.again || !refused:
-		node := TargetNode(a.pod)
-		t.unanswered[node] = append(t.unanswered[node], a.pod.Name)
-	}
-}
-
-func (p *Pods[O]) takeTrouble(owner O) *trouble {
-	p.troublesMu.Lock()
-	defer p.troublesMu.Unlock()
-	past := cmp.Or(p.troubles[owner.GetUID()], &trouble{unanswered: map[string][]string{}})
-	delete(p.troubles, owner.GetUID())
-	return past
-}
-
-func (p *Pods[O]) keepTrouble(owner O, past *trouble) {
-	p.troublesMu.Lock()
-	defer p.troublesMu.Unlock()
-	if _, exists := p.Owner(cache.MetaObjectToName(owner)); exists && (past.altered || len(past.unanswered) > 0) {
-		p.troubles[owner.GetUID()] = past
-	}
 }
 
 // TargetNode names the node that a pod is bound to, or else the one that its affinity

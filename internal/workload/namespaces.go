@@ -1,6 +1,10 @@
 package workload
 
 import (
+	"errors"
+
+	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	corelisters "k8s.io/client-go/listers/core/v1"
 
 	"github.com/tropopause/tropopause/pkg/manager"
@@ -20,3 +24,14 @@ func (n Namespaces) Terminating(name string) bool {
 	namespace, err := n.lister.Get(name)
 	return err == nil && namespace.DeletionTimestamp != nil
 }
+
+// NamespaceGone reports whether a create failed because its namespace is being deleted, or has been.
+func NamespaceGone(err error) bool {
+	if apierrors.HasStatusCause(err, v1.NamespaceTerminatingCause) {
+		return true
+	}
+	status, ok := errors.AsType[*apierrors.StatusError](err)
+	return ok && apierrors.IsNotFound(err) && status.ErrStatus.Details != nil && status.ErrStatus.Details.Kind == "namespaces"
+}
+
+func errNamespaceGone() error { return manager.Wait(10*cacheRecheck, "the namespace is being deleted") }

@@ -3,14 +3,12 @@ package workload
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"sync"
 
 	v1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -28,6 +26,9 @@ const (
 // create, list, patch and delete them.
 type Pods[O Object] struct {
 	*Family[O, *v1.Pod]
+	// Spoiled, if set during Setup, describes any further change by admission that makes
+	// a new pod useless to its owner. It returns nothing for a good pod.
+	Spoiled func(sent, admitted *v1.Pod) string
 
 	troublesMu sync.Mutex
 	troubles   map[types.UID]*trouble
@@ -53,6 +54,15 @@ func NewPods[O Object](loop *manager.Loop, owner OwnerKind[O], retired func(*v1.
 	return p, err
 }
 
+// Claim is Family.Claim. It also settles the creates that got no answer and turn out to have happened.
+func (p *Pods[O]) Claim(ctx context.Context, owner O) ([]*v1.Pod, error) {
+	pods, err := p.Family.Claim(ctx, owner)
+	past := p.takeTrouble(owner)
+	past.settle(pods)
+	p.keepTrouble(owner, past)
+	return pods, err
+}
+
 // New makes the owner's pod from a template, with which it shares nothing.
 func (p *Pods[O]) New(owner O, template *v1.PodTemplateSpec) *v1.Pod {
 	template = template.DeepCopy()
@@ -69,24 +79,24 @@ func (p *Pods[O]) New(owner O, template *v1.PodTemplateSpec) *v1.Pod {
 	}
 }
 
-// DeleteAll deletes the pods and records one event for them all. It returns the first
-// failure, which the worker reports as the Warning FailedDelete.
-func (p *Pods[O]) DeleteAll(ctx context.Context, owner O, pods []*v1.Pod) error {
-	var deleted []string
+// DeleteAll deletes the pods and records one event for them all. It returns those that it
+// deleted. An error has a *Failure that the worker reports as the Warning FailedDelete.
+func (p *Pods[O]) DeleteAll(ctx context.Context, owner O, pods []*v1.Pod) ([]*v1.Pod, error) {
+	var deleted []*v1.Pod
 	var failure error
 	for batch := range slices.Chunk(pods, maxBatch) {
 		for i, err := range atOnce(len(batch), func(i int) error { return p.Delete(ctx, batch[i]) }) {
 			if err == nil {
-				deleted = append(deleted, batch[i].Name)
+				deleted = append(deleted, batch[i])
 			}
 			failure = cmp.Or(failure, err)
 		}
 	}
 	p.report(owner, "SuccessfulDelete", "Deleted", deleted)
 	if failure == nil {
-		return nil
+		return deleted, nil
 	}
-	return manager.Warn(owner, "FailedDelete", &Failure{Reason: "FailedDelete", action: "Error", Cause: failure})
+	return deleted, manager.Warn(owner, "FailedDelete", &Failure{Reason: "FailedDelete", action: "Error", Cause: failure})
 }
 
 // Failure is why pods could not be created or deleted.
@@ -101,12 +111,16 @@ func (f *Failure) Error() string { return f.action + " " + f.Cause.Error() }
 
 func (f *Failure) Unwrap() error { return f.Cause }
 
-func (p *Pods[O]) report(owner O, reason, verb string, names []string) {
-	switch n := len(names); {
+func (p *Pods[O]) report(owner O, reason, verb string, pods []*v1.Pod) {
+	var names []string
+	for _, pod := range pods[:min(len(pods), namesInEvent)] {
+		names = append(names, pod.Name)
+	}
+	switch n := len(pods); {
 	case n == 1:
 		p.loop.Events.Eventf(owner, v1.EventTypeNormal, reason, "%s pod: %s", verb, names[0])
 	case n > namesInEvent:
-		names = append(names[:namesInEvent], fmt.Sprintf("and %d more", n-namesInEvent))
+		names = append(names, fmt.Sprintf("and %d more", n-namesInEvent))
 		fallthrough
 	case n > 1:
 		p.loop.Events.Eventf(owner, v1.EventTypeNormal, reason, "%s %d pods: %s", verb, n, strings.Join(names, ", "))
@@ -121,13 +135,4 @@ func atOnce(n int, call func(i int) error) []error {
 	}
 	calls.Wait()
 	return errs
-}
-
-// NamespaceGone reports whether a create failed because its namespace is being deleted, or has been.
-func NamespaceGone(err error) bool {
-	if apierrors.HasStatusCause(err, v1.NamespaceTerminatingCause) {
-		return true
-	}
-	status, ok := errors.AsType[*apierrors.StatusError](err)
-	return ok && apierrors.IsNotFound(err) && status.ErrStatus.Details != nil && status.ErrStatus.Details.Kind == "namespaces"
 }

@@ -1,0 +1,274 @@
+package replicas_test
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	admissionv1 "k8s.io/api/admission/v1"
+	appsv1 "k8s.io/api/apps/v1"
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tropopause/tropopause/internal/kubelettest"
+	"github.com/tropopause/tropopause/internal/looptest"
+	vt "github.com/tropopause/tropopause/internal/volumetest"
+	"github.com/tropopause/tropopause/pkg/controllers/core/replicaset"
+	"github.com/tropopause/tropopause/pkg/controllers/core/replicationcontroller"
+)
+
+func TestASetAdoptsReplacesReleasesAndScalesDown(t *testing.T) {
+	s := newScene(t, looptest.New(t))
+	s.AssertFitsBuiltInRole(replicaset.Controller())
+	kubelettest.Start(t, s.Client).AddNode("node")
+	s.Pods.Create(orphan("stray", "web"))
+	s.Pods.Create(orphan("stranger", "other"))
+	web := newSet("web", 3)
+	web.Spec.MinReadySeconds = 2
+	s.sets.Create(web)
+	p := s.Start(both())
+	s.await("web", "3 pods: 3, 2 labelled, 3 ready, 3 available")
+	s.WaitForEvent("web", "SuccessfulCreate")
+
+	s.sets.Edit("web", func(set *appsv1.ReplicaSet) { set.Spec.MinReadySeconds = 0 })
+	s.Pods.Edit("stray", func(pod *v1.Pod) { pod.Labels["app"] = "debug" })
+	s.await("web", "3 pods: 3, 3 labelled, 3 ready, 3 available")
+	s.Eventually("the relabelled pod is let go", vt.Equal(func() []string { return s.owned("") }, []string{"stranger", "stray"}))
+
+	failed := s.owned("web")[0]
+	s.Pods.EditStatus(failed, func(pod *v1.Pod) { pod.Status.Phase = v1.PodFailed })
+	s.await("web", "4 pods: 3, 3 labelled, 3 ready, 3 available")
+
+	// The newcomer is one too many, but costs most to delete.
+	s.Pods.Edit("stranger", func(pod *v1.Pod) {
+		pod.Labels["app"], pod.Annotations = "web", map[string]string{v1.PodDeletionCost: "5"}
+	})
+	s.await("web", "4 pods: 3, 2 labelled, 3 ready, 3 available")
+	s.scale("web", 1)
+	s.Eventually("the dearest pod is left", vt.Equal(func() []string { return s.owned("web") }, []string{"stranger", failed}))
+	s.await("web", "2 pods: 1, 0 labelled, 1 ready, 1 available")
+	s.WaitForEvent("web", "SuccessfulDelete")
+
+	rival := newSet("rival", 0)
+	rival.Spec.Template = template("web")
+	rival.Spec.Selector = &metav1.LabelSelector{MatchExpressions: []metav1.LabelSelectorRequirement{
+		{Key: "app", Operator: metav1.LabelSelectorOpIn, Values: []string{"web", "debug"}},
+	}}
+	s.sets.Create(rival)
+	s.WaitForEvent("rival", "SelectorOverlap")
+	s.Eventually("the rival takes the orphan and finds it one too many", s.Pods.Gone("stray"))
+	s.await("rival", "0 pods: 0, 0 labelled, 0 ready, 0 available")
+	s.await("web", "2 pods: 1, 0 labelled, 1 ready, 1 available")
+	p.AssertAtRest(0)
+}
+
+func TestAReplicationControllerIsKeptAlike(t *testing.T) {
+	s := newScene(t, looptest.New(t))
+	s.AssertFitsBuiltInRole(replicationcontroller.Controller())
+	kubelettest.Start(t, s.Client).AddNode("node")
+	controllers := vt.KindOf(t, s.Client.CoreV1().ReplicationControllers(metav1.NamespaceDefault))
+	s.Pods.Create(orphan("stray", "old"))
+	controllers.Create(&v1.ReplicationController{ObjectMeta: metav1.ObjectMeta{Name: "old"}, Spec: v1.ReplicationControllerSpec{
+		Replicas: new(int32(3)), Selector: map[string]string{"app": "old"}, Template: new(template("old")),
+	}})
+	status := func() v1.ReplicationControllerStatus { return controllers.Get("old").Status }
+	p := s.Launch(both(), refuseCreates(http.StatusForbidden))
+	s.Eventually("the refusal shows", vt.Equal(func() bool {
+		conditions := status().Conditions
+		return len(conditions) == 1 && conditions[0].Type == v1.ReplicationControllerReplicaFailure && conditions[0].Reason == "FailedCreate"
+	}, true))
+	p.Intercept(nil)
+	s.Eventually("all run", vt.Equal(status, v1.ReplicationControllerStatus{
+		Replicas: 3, FullyLabeledReplicas: 2, ReadyReplicas: 3, AvailableReplicas: 3, ObservedGeneration: 1,
+	}))
+	if owner := metav1.GetControllerOf(s.Pods.Get("stray")); owner.APIVersion != "v1" || owner.Kind != "ReplicationController" || !*owner.BlockOwnerDeletion {
+		t.Errorf("the adopted pod's controller is %v", owner)
+	}
+	if source := s.WaitForEvent("old", "SuccessfulCreate").Source.Component; source != "replication-controller" {
+		t.Errorf("events come from %s", source)
+	}
+	p.AssertAtRest(0)
+}
+
+func refuseCreates(status int) looptest.Interceptor {
+	return func(r looptest.Request) int {
+		if r.Verb == "create" && r.Resource == "pods" {
+			return status
+		}
+		return 0
+	}
+}
+
+func TestABurstOfPodsCostsOneStatusAndOneEvent(t *testing.T) {
+	s := newScene(t, looptest.New(t))
+	s.sets.Create(newSet("web", 25))
+	p := s.Start(both())
+	s.await("web", "25 pods: 25, 25 labelled, 0 ready, 0 available")
+	p.Settle()
+	if writes, events := len(p.Writes()), looptest.Must(p.Loops())(t); writes != 26 || events[0].Events+events[1].Events != 1 {
+		t.Errorf("got %d writes, want 26, and one event from %+v", writes, events)
+	}
+	if message := s.WaitForEvent("web", "SuccessfulCreate").Message; !strings.HasPrefix(message, "Created 25 pods: web-") || !strings.HasSuffix(message, ", and 5 more") {
+		t.Errorf("the event says %q", message)
+	}
+}
+
+// awaitTurns changes the set, and waits until it has been taken from the queue twice more.
+func (s scene) awaitTurns(p *looptest.Process, name string) {
+	s.sets.Edit(name, func(set *appsv1.ReplicaSet) { set.Spec.MinReadySeconds++ })
+	p.WaitForSyncs(2)
+}
+
+func TestAHeldBackPodWatchCausesNoExtraCreateOrDelete(t *testing.T) {
+	s := newScene(t, looptest.New(t))
+	p := s.Start(both())
+	release := p.HoldWatch("pods")
+	s.sets.Create(newSet("web", 5))
+	s.await("web", "5 pods: 5, 5 labelled, 0 ready, 0 available")
+	s.awaitTurns(p, "web")
+	release()
+	s.await("web", "5 pods: 5, 5 labelled, 0 ready, 0 available")
+	p.Settle()
+
+	release = p.HoldWatch("pods")
+	s.scale("web", 3)
+	s.await("web", "3 pods: 3, 3 labelled, 0 ready, 0 available")
+	s.awaitTurns(p, "web")
+	release()
+	s.await("web", "3 pods: 3, 3 labelled, 0 ready, 0 available")
+	if creates, deletes := count(p.Writes(), "create", "pods"), count(p.Writes(), "delete", "pods"); creates != 5 || deletes != 2 {
+		t.Errorf("got %d creates and %d deletes, want 5 and 2", creates, deletes)
+	}
+}
+
+func TestACreateThatTimedOutIsRetriedAndNeverDoubled(t *testing.T) {
+	for _, landsLate := range []bool{false, true} {
+		t.Run(fmt.Sprint("lands late: ", landsLate), func(t *testing.T) {
+			s := newScene(t, looptest.New(t))
+			var calls atomic.Int32
+			s.admit(func(pod *v1.Pod, _ *admissionv1.AdmissionRequest) admissionv1.AdmissionResponse {
+				switch call := calls.Add(1); {
+				case call == 1 && landsLate:
+					pod.GenerateName, pod.ManagedFields = "", nil
+					if _, err := s.Client.CoreV1().Pods(pod.Namespace).Create(t.Context(), pod, metav1.CreateOptions{}); err != nil {
+						t.Error(err)
+					}
+				case call > 1:
+					return admissionv1.AdmissionResponse{Allowed: true}
+				}
+				return admissionv1.AdmissionResponse{Result: &metav1.Status{Code: http.StatusGatewayTimeout, Reason: metav1.StatusReasonTimeout}}
+			})
+			p := s.Start(both())
+			release := p.HoldWatch("pods")
+			s.sets.Create(newSet("web", 5))
+			s.Eventually("it is tried again", vt.Equal(func() bool { return calls.Load() > 1 }, true))
+			s.awaitTurns(p, "web")
+			release()
+			s.await("web", "5 pods: 5, 5 labelled, 0 ready, 0 available")
+			if deletes := count(p.Writes(), "delete", "pods"); deletes > 0 {
+				t.Errorf("%d pods too many were made", deletes)
+			}
+		})
+	}
+}
+
+func TestAdmissionThatRefusesOrSpoilsPodsHoldsUpOnlyItsSet(t *testing.T) {
+	s := newScene(t, looptest.New(t))
+	var mended atomic.Bool
+	var spoiled, rehearsed, refused atomic.Int32
+	s.admit(func(pod *v1.Pod, request *admissionv1.AdmissionRequest) admissionv1.AdmissionResponse {
+		switch app := pod.Labels["app"]; {
+		case mended.Load() || app == "good":
+			return admissionv1.AdmissionResponse{Allowed: true}
+		case app == "refused":
+			refused.Add(1)
+			return admissionv1.AdmissionResponse{Result: &metav1.Status{Code: http.StatusForbidden, Message: pod.Name + " is unsigned"}}
+		case *request.DryRun:
+			rehearsed.Add(1)
+		default:
+			spoiled.Add(1)
+		}
+		return admissionv1.AdmissionResponse{Allowed: true, PatchType: new(admissionv1.PatchTypeJSONPatch), Patch: []byte(`[{"op":"remove","path":"/metadata/labels/app"}]`)}
+	})
+	for _, name := range []string{"good", "refused", "spoiled"} {
+		s.sets.Create(newSet(name, 8))
+	}
+	p := s.Start(both())
+	s.await("good", "8 pods: 8, 8 labelled, 0 ready, 0 available")
+	for name, cause := range map[string]string{"refused": "refused- is unsigned", "spoiled": "labels no longer match"} {
+		s.await(name, "0 pods: 0, 0 labelled, 0 ready, 0 available, FailedCreate")
+		for _, message := range []string{s.sets.Get(name).Status.Conditions[0].Message, s.WaitForEvent(name, "FailedCreate").Message} {
+			if !strings.Contains(message, cause) {
+				t.Errorf("%s is told %q, want %q in it", name, message, cause)
+			}
+		}
+	}
+	s.Eventually("dry runs take the place of pods", vt.Equal(func() bool { return rehearsed.Load() > 1 }, true))
+	// Slow start sends one request in each sync.
+	refusals, syncs := int(refused.Load()), 0
+	for _, loop := range looptest.Must(p.Loops())(t) {
+		syncs += loop.Workers[0].Finished
+	}
+	if spoiled.Load() != 1 || len(s.owned("")) > 0 || refusals > syncs {
+		t.Errorf("%d pods were spoiled, %q are left over, and %d were refused in %d syncs", spoiled.Load(), s.owned(""), refusals, syncs)
+	}
+	mended.Store(true)
+	for _, name := range []string{"refused", "spoiled"} {
+		s.scale(name, 2)
+		s.await(name, "2 pods: 2, 2 labelled, 0 ready, 0 available")
+	}
+}
+
+func TestASetThatIsGoneButStillCachedAdoptsNothing(t *testing.T) {
+	s := newScene(t, looptest.New(t))
+	s.sets.Create(newSet("web", 0))
+	p := s.Start(both())
+	s.await("web", "0 pods: 0, 0 labelled, 0 ready, 0 available")
+	p.Settle()
+	defer p.HoldWatch("replicasets")()
+	s.sets.Delete("web")
+	s.sets.Create(newSet("web", 0))
+	s.Pods.Create(orphan("stray", "web"))
+	s.Eventually("the set is read live", vt.Equal(func() bool { return count(p.Requests(), "get", "replicasets") > 0 }, true))
+	p.Settle()
+	if orphans := s.owned(""); !slices.Equal(orphans, []string{"stray"}) {
+		t.Errorf("the orphans are %q after %v", orphans, p.Writes())
+	}
+}
+
+func TestNothingIsCreatedForWhatIsBeingDeleted(t *testing.T) {
+	s := newScene(t, looptest.New(t))
+	namespaces := vt.KindOf(t, s.Client.CoreV1().Namespaces())
+	namespaces.Create(&v1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "doomed"}})
+	vt.KindOf(t, s.Client.AppsV1().ReplicaSets("doomed")).Create(newSet("inside", 2))
+	namespaces.Delete("doomed")
+	held := newSet("held", 2)
+	held.Finalizers = []string{"example.com/hold"}
+	s.sets.Create(held)
+	s.sets.Delete("held")
+	s.Pods.Create(orphan("stray", "held"))
+	p := s.Start(both())
+	s.await("held", "0 pods: 0, 0 labelled, 0 ready, 0 available")
+	p.Settle()
+	if got := fmt.Sprint(p.Writes()); got != "[update replicasets/status default/held]" {
+		t.Errorf("the writes were %s", got)
+	}
+}
+
+func TestAKillAtAnyWriteLeavesExactlyTheWantedPods(t *testing.T) {
+	looptest.KillAtEveryWrite(t, func(t *testing.T, env *looptest.Env) looptest.Scenario {
+		s := newScene(t, env)
+		s.Pods.Create(orphan("stray", "web"))
+		s.sets.Create(newSet("web", 2))
+		return looptest.Scenario{Command: both(), Done: func() error {
+			return errors.Join(
+				vt.Equal(s.summary("web"), "2 pods: 2, 1 labelled, 0 ready, 0 available")(),
+				vt.Equal(func() []string { return s.owned("") }, nil)(),
+			)
+		}}
+	})
+}
