@@ -3,11 +3,14 @@ package coremanager
 
 import (
 	"github.com/tropopause/tropopause/pkg/controllers/core/attachdetach"
+	"github.com/tropopause/tropopause/pkg/controllers/core/daemonset"
 	"github.com/tropopause/tropopause/pkg/controllers/core/namespace"
 	"github.com/tropopause/tropopause/pkg/controllers/core/nodeipam"
 	"github.com/tropopause/tropopause/pkg/controllers/core/nodelifecycle"
 	"github.com/tropopause/tropopause/pkg/controllers/core/pvcprotection"
 	"github.com/tropopause/tropopause/pkg/controllers/core/pvprotection"
+	"github.com/tropopause/tropopause/pkg/controllers/core/replicaset"
+	"github.com/tropopause/tropopause/pkg/controllers/core/replicationcontroller"
 	"github.com/tropopause/tropopause/pkg/controllers/core/rootca"
 	"github.com/tropopause/tropopause/pkg/controllers/core/serviceaccount"
 	"github.com/tropopause/tropopause/pkg/controllers/core/volumebinder"
@@ -30,6 +33,9 @@ func Declare() manager.Manager {
 			attachdetach.Controller(),
 			pvprotection.Controller(),
 			pvcprotection.Controller(),
+			replicaset.Controller(),
+			replicationcontroller.Controller(),
+			daemonset.Controller(),
 		},
 		StockControllers: stockControllers(),
 		StockFlags:       stockFlags(),
