@@ -4,15 +4,19 @@ package coremanager
 import (
 	"github.com/tropopause/tropopause/pkg/controllers/core/attachdetach"
 	"github.com/tropopause/tropopause/pkg/controllers/core/daemonset"
+	"github.com/tropopause/tropopause/pkg/controllers/core/endpoints"
+	"github.com/tropopause/tropopause/pkg/controllers/core/endpointslice"
 	"github.com/tropopause/tropopause/pkg/controllers/core/namespace"
 	"github.com/tropopause/tropopause/pkg/controllers/core/nodeipam"
 	"github.com/tropopause/tropopause/pkg/controllers/core/nodelifecycle"
+	"github.com/tropopause/tropopause/pkg/controllers/core/podgc"
 	"github.com/tropopause/tropopause/pkg/controllers/core/pvcprotection"
 	"github.com/tropopause/tropopause/pkg/controllers/core/pvprotection"
 	"github.com/tropopause/tropopause/pkg/controllers/core/replicaset"
 	"github.com/tropopause/tropopause/pkg/controllers/core/replicationcontroller"
 	"github.com/tropopause/tropopause/pkg/controllers/core/rootca"
 	"github.com/tropopause/tropopause/pkg/controllers/core/serviceaccount"
+	"github.com/tropopause/tropopause/pkg/controllers/core/tainteviction"
 	"github.com/tropopause/tropopause/pkg/controllers/core/volumebinder"
 	"github.com/tropopause/tropopause/pkg/manager"
 )
@@ -33,6 +37,10 @@ func Declare() manager.Manager {
 			attachdetach.Controller(),
 			pvprotection.Controller(),
 			pvcprotection.Controller(),
+			endpoints.Controller(),
+			endpointslice.Controller(),
+			tainteviction.Controller(),
+			podgc.Controller(),
 			replicaset.Controller(),
 			replicationcontroller.Controller(),
 			daemonset.Controller(),
