@@ -4,6 +4,7 @@ package coremanager
 import (
 	"github.com/tropopause/tropopause/pkg/controllers/core/attachdetach"
 	"github.com/tropopause/tropopause/pkg/controllers/core/daemonset"
+	"github.com/tropopause/tropopause/pkg/controllers/core/deployment"
 	"github.com/tropopause/tropopause/pkg/controllers/core/endpoints"
 	"github.com/tropopause/tropopause/pkg/controllers/core/endpointslice"
 	"github.com/tropopause/tropopause/pkg/controllers/core/namespace"
@@ -37,6 +38,7 @@ func Declare() manager.Manager {
 			attachdetach.Controller(),
 			pvprotection.Controller(),
 			pvcprotection.Controller(),
+			deployment.Controller(),
 			endpoints.Controller(),
 			endpointslice.Controller(),
 			tainteviction.Controller(),
