@@ -36,7 +36,6 @@ var shared struct {
 	dir     string
 	start   func() (*controlplane.ControlPlane, error)
 	started *controlplane.ControlPlane
-	// applied is the output of the last rbac command that was applied.
 	applied string
 }
 
@@ -49,21 +48,11 @@ func Run(m *testing.M, apiServerArgs ...string) int {
 	// Each manager has a log of its own. This one has only the libraries' chatter.
 	klog.SetLogger(logr.Discard())
 	shared.start = sync.OnceValues(func() (*controlplane.ControlPlane, error) {
-		ctx, cancel := context.WithTimeout(context.Background(), 10*time.Minute)
-		defer cancel()
-		program, err := programs.Find(ctx, "kube-apiserver", os.Stderr)
-		if err != nil {
-			return nil, err
-		}
+		var err error
 		if shared.dir, err = os.MkdirTemp("", "looptest-"); err != nil {
 			return nil, err
 		}
-		shared.started, err = controlplane.Start(ctx, controlplane.Options{
-			Dir:           shared.dir,
-			APIServer:     program,
-			ServiceCIDRs:  []string{"10.96.0.0/16", "fd00:96::/112"},
-			APIServerArgs: append([]string{"--disable-admission-plugins=ServiceAccount"}, apiServerArgs...),
-		})
+		shared.started, err = startControlPlane(shared.dir, apiServerArgs)
 		return shared.started, err
 	})
 	code := m.Run()
@@ -78,6 +67,21 @@ func Run(m *testing.M, apiServerArgs ...string) int {
 	return code
 }
 
+func startControlPlane(dir string, apiServerArgs []string) (*controlplane.ControlPlane, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Minute)
+	defer cancel()
+	program, err := programs.Find(ctx, "kube-apiserver", os.Stderr)
+	if err != nil {
+		return nil, err
+	}
+	return controlplane.Start(ctx, controlplane.Options{
+		Dir:           dir,
+		APIServer:     program,
+		ServiceCIDRs:  []string{"10.96.0.0/16", "fd00:96::/112"},
+		APIServerArgs: append([]string{"--disable-admission-plugins=ServiceAccount"}, apiServerArgs...),
+	})
+}
+
 // Env is one test's use of the API server.
 type Env struct {
 	// Client and Config are an administrator's.
@@ -86,6 +90,8 @@ type Env struct {
 	ControlPlane *controlplane.ControlPlane
 
 	t *testing.T
+	// applied is the output of the last rbac command that was applied to this API server.
+	applied *string
 }
 
 // New gives a test an empty cluster.
@@ -94,11 +100,44 @@ func New(t *testing.T) *Env {
 	if shared.start == nil {
 		t.Fatal("call looptest.Main from TestMain")
 	}
-	controlPlane := Must(shared.start())(t)
-	e := &Env{t: t, ControlPlane: controlPlane, Config: controlPlane.AdminConfig()}
-	e.Client = Must(kubernetes.NewForConfig(e.Config))(t)
+	e := newEnv(t, Must(shared.start())(t), &shared.applied)
 	t.Cleanup(e.wipe)
 	return e
+}
+
+// NewPair gives a test two clusters, each with an API server that ends with the test.
+func NewPair(t *testing.T) (pair [2]*Env) {
+	t.Helper()
+	var started [2]*controlplane.ControlPlane
+	var errs [2]error
+	var starting sync.WaitGroup
+	for i := range started {
+		dir := t.TempDir()
+		starting.Go(func() { started[i], errs[i] = startControlPlane(dir, nil) })
+	}
+	starting.Wait()
+	t.Cleanup(func() {
+		var stopping sync.WaitGroup
+		for _, controlPlane := range started {
+			if controlPlane != nil {
+				stopping.Go(func() {
+					if err := controlPlane.Stop(); err != nil {
+						t.Errorf("stopping an API server: %v", err)
+					}
+				})
+			}
+		}
+		stopping.Wait()
+	})
+	for i := range pair {
+		pair[i] = newEnv(t, Must(started[i], errs[i])(t), new(string))
+	}
+	return pair
+}
+
+func newEnv(t *testing.T, controlPlane *controlplane.ControlPlane, applied *string) *Env {
+	config := controlPlane.AdminConfig()
+	return &Env{t: t, ControlPlane: controlPlane, Config: config, Client: Must(kubernetes.NewForConfig(config))(t), applied: applied}
 }
 
 // Must is used as Must(f())(t). It returns f's value, and fails the test on f's error.

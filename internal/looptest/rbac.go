@@ -28,13 +28,13 @@ func (e *Env) applyRBAC(command Command, args []string) {
 	if err := cmd.ExecuteContext(e.t.Context()); err != nil {
 		e.t.Fatalf("printing RBAC: %v", err)
 	}
-	if out.String() == shared.applied {
+	if out.String() == *e.applied {
 		return
 	}
 	if err := manifest.ApplyRBAC(e.t.Context(), e.Config, out.Bytes()); err != nil {
 		e.t.Fatal(err)
 	}
-	shared.applied = out.String()
+	*e.applied = out.String()
 }
 
 // AssertFitsBuiltInRole fails unless the API server's built-in role for the

@@ -3,7 +3,6 @@ package volumetest
 import (
 	"context"
 	"fmt"
-	"path/filepath"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -15,8 +14,6 @@ import (
 	"k8s.io/client-go/util/retry"
 
 	"github.com/tropopause/tropopause/internal/looptest"
-	"github.com/tropopause/tropopause/internal/process"
-	"github.com/tropopause/tropopause/internal/programs"
 )
 
 // Cluster is a test's API server, with the kinds that volumes involve.
@@ -52,31 +49,8 @@ func In(t *testing.T, env *looptest.Env) *Cluster {
 // StartStock runs one loop of the stock kube-controller-manager until stop is
 // called or the test ends.
 func (c *Cluster) StartStock(controller string) (stop func()) {
-	t, dir := c.T, c.T.TempDir()
-	t.Helper()
-	kubeconfig := filepath.Join(dir, "kubeconfig")
-	if err := c.ControlPlane.WriteKubeconfig(kubeconfig, "stock", "system:masters"); err != nil {
-		t.Fatal(err)
-	}
-	stock := looptest.Must(process.Start(process.Command{
-		Name: "the stock manager",
-		Path: looptest.Must(programs.Find(t.Context(), "kube-controller-manager", nil))(t),
-		Log:  filepath.Join(dir, "log"),
-		Args: []string{
-			"--kubeconfig=" + kubeconfig, "--controllers=" + controller, "--leader-elect=false", "--secure-port=0",
-			"--flex-volume-plugin-dir=" + filepath.Join(dir, "flex"), "--kube-api-qps=500", "--pvclaimbinder-sync-period=1s",
-		},
-	}))(t)
-	stop = func() {
-		if err := stock.Err(); err != nil {
-			t.Error(err)
-		}
-		if err := stock.Stop(); err != nil {
-			t.Error(err)
-		}
-	}
-	t.Cleanup(stop)
-	return stop
+	c.T.Helper()
+	return c.Env.StartStock("--controllers="+controller, "--pvclaimbinder-sync-period=1s")
 }
 
 // Equal is a check that passes once observe returns want.
