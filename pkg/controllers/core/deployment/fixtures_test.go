@@ -87,7 +87,7 @@ func stored(d *appsv1.Deployment, descriptions ...string) (sets []*appsv1.Replic
 		}
 		set := newReplicaSet(web(name), nil)
 		set.Name, set.Generation = "web-"+name, 1
-		set.Spec.Template.Labels[hashLabel] = name
+		set.Spec.Template.Labels[hashLabel], set.Spec.Selector.MatchLabels[hashLabel] = name, name
 		set.Annotations[revisionAnnotation] = strconv.Itoa(i + 1)
 		limitsOf(d).assign(set, int64(pods))
 		set.Status = appsv1.ReplicaSetStatus{ObservedGeneration: 1, Replicas: pods, ReadyReplicas: available, AvailableReplicas: available}

@@ -64,12 +64,13 @@ func decide(s scene) plan {
 	if current != nil {
 		w.edit(w.latest, func(set *appsv1.ReplicaSet) { stamp(set, d, old) })
 	}
-	w.rescale()
 	switch {
 	case d.Spec.Paused:
+		w.rescale()
 	case recreates(d):
 		w.recreate()
 	default:
+		w.rescale()
 		w.roll()
 	}
 	if d.Spec.Paused || w.latest != nil && complete(d, count(s.sets, current)) {

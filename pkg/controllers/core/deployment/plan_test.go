@@ -51,6 +51,7 @@ func TestOneStep(t *testing.T) {
 		"unhealthy may recover":   {d: web("b"), sets: "a 8 0,b 5 0", want: "1:a=8 2:b=5"},
 		"going back":              {d: web("a"), sets: "a 8 8,b 5 0", want: "2:b=0 3:a=8"},
 		"old pods hold the surge": {d: web("b"), sets: "a 8 8,b 3 0", tweak: func(s []*appsv1.ReplicaSet) { s[0].Status.Replicas = 10 }, want: "1:a=8 2:b=3"},
+		"its own pods do not":     {d: web("b"), sets: "a 8 8,b 1 0", tweak: func(s []*appsv1.ReplicaSet) { s[1].Status.Replicas = 4 }, want: "1:a=8 2:b=5"},
 		"a stale count frees none": {
 			d: web("b"), sets: "a 8 8,b 5 5", tweak: func(s []*appsv1.ReplicaSet) { s[1].Generation++ }, want: "1:a=8 2:b=5",
 		},
@@ -74,6 +75,8 @@ func TestOneStep(t *testing.T) {
 		"recreate waits":       {d: web("b", recreating), sets: "a 0 0", tweak: func(s []*appsv1.ReplicaSet) { s[0].Generation++ }, want: "1:a=0"},
 		"recreate starts all":  {d: web("b", recreating), sets: "a 0 0", want: "1:a=0 2:b=10"},
 		"recreate from midway": {d: web("b", recreating, replicas(20)), sets: "a 8 8,b 5 0", want: "1:a=0 2:b=5"},
+		"recreate grows last":  {d: web("b", recreating, replicas(20)), sets: "a 0 0,b 5 0", tweak: func(s []*appsv1.ReplicaSet) { s[0].Status.Replicas = 1 }, want: "1:a=0 2:b=5"},
+		"recreate is scaled":   {d: web("a", recreating, replicas(4)), sets: "a 10 10", want: "1:a=4"},
 
 		"history is cut":        {d: web("d", history(1)), sets: "a 0 0,b 0 0,c 0 0,d 10 10", want: "3:c=0 4:d=10"},
 		"not before completion": {d: web("b", history(0)), sets: "a 0 0,b 10 9", want: "1:a=0 2:b=10"},

@@ -16,8 +16,6 @@ func (w *draft) rescale() {
 	case len(all) == 0, !scaled && !paused:
 	case len(active) == 0:
 		w.resize(all[len(all)-1], w.desired)
-	case recreates(w.deployment) && !paused && active[0] != w.latest:
-		// The old pods are about to go.
 	case len(active) == 1:
 		if scaled || active[0].size() != w.desired {
 			w.setSize(active[0], w.desired)

@@ -42,7 +42,8 @@ func (w *world) measure() (most, available int64) {
 func (w *world) sync(writes int) (idle bool) {
 	l, p := limitsOf(w.d), w.decide()
 	// A change of scale is shared out in proportion, healthy or not.
-	rollingOut := !w.d.Spec.Paused && !slices.ContainsFunc(w.sets, func(set *appsv1.ReplicaSet) bool { return size(set) > 0 && l.outdated(set) })
+	scaled := slices.ContainsFunc(w.sets, func(set *appsv1.ReplicaSet) bool { return size(set) > 0 && l.outdated(set) })
+	rollingOut := !w.d.Spec.Paused && (recreates(w.d) || !scaled)
 	for _, step := range p.changes[:min(writes, len(p.changes))] {
 		was := summary(w.sets)
 		mostBefore, availableBefore := w.measure()

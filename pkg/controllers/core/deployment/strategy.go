@@ -5,15 +5,16 @@ import "slices"
 // roll takes a rolling update as far as its limits allow.
 func (w *draft) roll() {
 	// The create comes first, so that a refusal costs no old pod.
-	if w.latest == nil && !w.create(min(w.desired, w.headroom())) {
+	if w.latest == nil && !w.create(w.room()) {
 		return
 	}
 	w.resize(w.latest, min(w.latest.size(), w.desired))
 	w.shrinkOld()
-	w.resize(w.latest, min(w.latest.size()+w.headroom(), w.desired))
+	w.resize(w.latest, max(w.latest.size(), w.room()))
 }
 
-func (w *draft) headroom() int64 { return max(w.most-sum(w.all(), (*slot).occupied), 0) }
+// room is how large the new ReplicaSet may be beside the old pods.
+func (w *draft) room() int64 { return min(max(w.most-sum(w.old, (*slot).occupied), 0), w.desired) }
 
 // shrinkOld keeps as many old replicas as the new ones fall short of the minimum.
 // It keeps unhealthy ones up to that number too: they may yet recover, while the
@@ -48,6 +49,9 @@ func (s *slot) mayOverstate() bool {
 func (w *draft) recreate() {
 	for _, s := range w.old {
 		w.resize(s, 0)
+	}
+	if s := w.latest; s != nil && s.size() > 0 && (s.size() > w.desired || w.outdated(s.ReplicaSet)) {
+		w.setSize(s, min(s.size(), w.desired))
 	}
 	if slices.ContainsFunc(w.old, func(s *slot) bool { return !emptied(s.ReplicaSet) || w.hasRunningPods(s.ReplicaSet) }) {
 		return
