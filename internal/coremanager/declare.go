@@ -7,6 +7,7 @@ import (
 	"github.com/tropopause/tropopause/pkg/controllers/core/deployment"
 	"github.com/tropopause/tropopause/pkg/controllers/core/endpoints"
 	"github.com/tropopause/tropopause/pkg/controllers/core/endpointslice"
+	"github.com/tropopause/tropopause/pkg/controllers/core/garbagecollector"
 	"github.com/tropopause/tropopause/pkg/controllers/core/namespace"
 	"github.com/tropopause/tropopause/pkg/controllers/core/nodeipam"
 	"github.com/tropopause/tropopause/pkg/controllers/core/nodelifecycle"
@@ -15,6 +16,7 @@ import (
 	"github.com/tropopause/tropopause/pkg/controllers/core/pvprotection"
 	"github.com/tropopause/tropopause/pkg/controllers/core/replicaset"
 	"github.com/tropopause/tropopause/pkg/controllers/core/replicationcontroller"
+	"github.com/tropopause/tropopause/pkg/controllers/core/resourcequota"
 	"github.com/tropopause/tropopause/pkg/controllers/core/rootca"
 	"github.com/tropopause/tropopause/pkg/controllers/core/serviceaccount"
 	"github.com/tropopause/tropopause/pkg/controllers/core/tainteviction"
@@ -32,6 +34,8 @@ func Declare() manager.Manager {
 			serviceaccount.Controller(),
 			rootca.Controller(),
 			namespace.Controller(),
+			garbagecollector.Controller(),
+			resourcequota.Controller(),
 			nodeipam.Controller(),
 			nodelifecycle.Controller(),
 			volumebinder.Controller(),

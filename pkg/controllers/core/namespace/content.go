@@ -3,17 +3,18 @@ package namespace
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/metadata"
-	"k8s.io/client-go/util/workqueue"
+
+	"github.com/tropopause/tropopause/internal/kinds"
 )
 
 const (
-	pageSize        = 500
 	parallelKinds   = 4
 	parallelDeletes = 8
 )
@@ -21,7 +22,7 @@ const (
 // empty deletes the namespace's content. While a pod may still run, it leaves all
 // else alone, so that no pod outlives the policy that confines it.
 func (c *controller) empty(ctx context.Context, k key) *findings {
-	kinds, unknown, err := c.catalog.discover(ctx)
+	resources, unknown, err := c.catalog.discover(ctx)
 	if err != nil {
 		return &findings{undiscovered: []error{err}, blind: true}
 	}
@@ -30,29 +31,32 @@ func (c *controller) empty(ctx context.Context, k key) *findings {
 		found.undiscovered = append(found.undiscovered, fmt.Errorf("%s: %w", api, cause))
 	}
 
-	pods := slices.IndexFunc(kinds, kind.isPods)
-	left, err := c.emptyKind(ctx, k, kinds[pods])
-	found.add(kinds[pods], left, err)
+	pods := slices.IndexFunc(resources, kinds.Resource.IsPods)
+	if pods < 0 {
+		return &findings{undiscovered: []error{errors.New("discovering APIs: the answer does not let pods be deleted")}, blind: true}
+	}
+	left, err := c.emptyKind(ctx, k, resources[pods])
+	found.add(resources[pods], left, err)
 	if err != nil || left.objects > 0 {
 		return found
 	}
 
-	kinds = slices.Delete(kinds, pods, pods+1)
-	lefts := make([]leftovers, len(kinds))
-	for i, err := range inParallel(ctx, parallelKinds, len(kinds), func(i int) (err error) {
-		lefts[i], err = c.emptyKind(ctx, k, kinds[i])
+	resources = slices.Delete(resources, pods, pods+1)
+	lefts := make([]leftovers, len(resources))
+	for i, err := range kinds.InParallel(ctx, parallelKinds, len(resources), func(i int) (err error) {
+		lefts[i], err = c.emptyKind(ctx, k, resources[i])
 		return err
 	}) {
-		found.add(kinds[i], lefts[i], err)
+		found.add(resources[i], lefts[i], err)
 	}
 	return found
 }
 
 // emptyKind deletes objects one by one, because deleting a collection takes no
 // precondition, and could reach into a new namespace of the same name.
-func (c *controller) emptyKind(ctx context.Context, k key, kind kind) (leftovers, error) {
+func (c *controller) emptyKind(ctx context.Context, k key, kind kinds.Resource) (leftovers, error) {
 	client := c.objects.Resource(kind.GroupVersionResource).Namespace(k.name)
-	if !kind.listable {
+	if !listable(kind) {
 		if _, err := c.read(ctx, k); err != nil {
 			return leftovers{}, err
 		}
@@ -62,7 +66,7 @@ func (c *controller) emptyKind(ctx context.Context, k key, kind kind) (leftovers
 	var left leftovers
 	var refusal error
 	attempted := false
-	err := eachPage(ctx, client, func(page []metav1.PartialObjectMetadata) error {
+	err := kinds.EachPage(ctx, client, func(page []metav1.PartialObjectMetadata) error {
 		left.count(page)
 		page = slices.DeleteFunc(page, isAlreadyGoing)
 		if len(page) == 0 {
@@ -78,7 +82,7 @@ func (c *controller) emptyKind(ctx context.Context, k key, kind kind) (leftovers
 	})
 	if err == nil && attempted {
 		left = leftovers{}
-		err = eachPage(ctx, client, func(page []metav1.PartialObjectMetadata) error {
+		err = kinds.EachPage(ctx, client, func(page []metav1.PartialObjectMetadata) error {
 			left.count(page)
 			return nil
 		})
@@ -86,22 +90,9 @@ func (c *controller) emptyKind(ctx context.Context, k key, kind kind) (leftovers
 	return left, cmp.Or(err, refusal)
 }
 
-func eachPage(ctx context.Context, client metadata.ResourceInterface, visit func([]metav1.PartialObjectMetadata) error) error {
-	for options := (metav1.ListOptions{Limit: pageSize}); ; {
-		page, err := client.List(ctx, options)
-		if err != nil {
-			return err
-		}
-		if err := visit(page.Items); err != nil || page.Continue == "" {
-			return err
-		}
-		options.Continue = page.Continue
-	}
-}
-
 // deleteAll tries every object, and returns the first refusal.
 func deleteAll(ctx context.Context, client metadata.ResourceInterface, objects []metav1.PartialObjectMetadata) error {
-	return cmp.Or(inParallel(ctx, parallelDeletes, len(objects), func(i int) error {
+	return cmp.Or(kinds.InParallel(ctx, parallelDeletes, len(objects), func(i int) error {
 		options := inBackground()
 		if uid := objects[i].UID; uid != "" {
 			options.Preconditions = &metav1.Preconditions{UID: &uid}
@@ -117,15 +108,4 @@ func deleteAll(ctx context.Context, client metadata.ResourceInterface, objects [
 // inBackground needs no garbage collector: the dependents are being deleted too.
 func inBackground() metav1.DeleteOptions {
 	return metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationBackground)}
-}
-
-// inParallel returns a result for every piece, so one that never ran is not taken for done.
-func inParallel(ctx context.Context, width, pieces int, work func(int) error) []error {
-	results := make([]error, pieces)
-	workqueue.ParallelizeUntil(context.WithoutCancel(ctx), width, pieces, func(i int) {
-		if results[i] = ctx.Err(); results[i] == nil {
-			results[i] = work(i)
-		}
-	})
-	return results
 }

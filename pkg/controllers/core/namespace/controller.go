@@ -18,20 +18,16 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/metadata"
-	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 
 	"github.com/tropopause/tropopause/internal/access"
+	"github.com/tropopause/tropopause/internal/kinds"
 	"github.com/tropopause/tropopause/pkg/manager"
 )
 
-const (
-	// settleTime is how long API servers get to see a deletion. Until one has, it
-	// still admits new objects to the namespace.
-	settleTime = 5 * time.Second
-	// requestTimeout keeps an API that hangs from holding a worker.
-	requestTimeout = 30 * time.Second
-)
+// settleTime is how long API servers get to see a deletion. Until one has, it
+// still admits new objects to the namespace.
+const settleTime = 5 * time.Second
 
 type options struct {
 	concurrency int32
@@ -97,11 +93,7 @@ type controller struct {
 }
 
 func (o *options) setup(_ context.Context, loop *manager.Loop) error {
-	config := rest.CopyConfig(loop.Config)
-	config.Timeout = requestTimeout
-	// Listing every kind includes the deprecated ones.
-	config.WarningHandlerWithContext = rest.NoWarnings{}
-	objects, err := metadata.NewForConfig(config)
+	objects, err := kinds.NewClient(loop.Config)
 	if err != nil {
 		return err
 	}

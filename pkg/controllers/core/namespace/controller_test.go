@@ -17,6 +17,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/tropopause/tropopause/internal/kinds"
 	"github.com/tropopause/tropopause/internal/looptest"
 	"github.com/tropopause/tropopause/internal/manifest"
 	"github.com/tropopause/tropopause/pkg/manager"
@@ -139,7 +140,7 @@ func TestPodsGoFirstAndConditionsNameWhatIsLeft(t *testing.T) {
 
 func TestContentGoesAtOnceButFinalizingWaits(t *testing.T) {
 	s := newScene(t, looptest.New(t))
-	for i := range pageSize + 1 {
+	for i := range kinds.PageSize + 1 {
 		object := &v1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("c", i)}}
 		looptest.Must(s.Client.CoreV1().ConfigMaps(s.name).Create(t.Context(), object, metav1.CreateOptions{}))(t)
 	}

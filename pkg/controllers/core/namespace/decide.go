@@ -9,6 +9,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tropopause/tropopause/internal/kinds"
 )
 
 // longestPause bounds how long a namespace stays once nothing holds it.
@@ -64,7 +66,7 @@ type findings struct {
 	blind bool
 }
 
-func (f *findings) add(k kind, left leftovers, err error) {
+func (f *findings) add(k kinds.Resource, left leftovers, err error) {
 	if err != nil {
 		f.undeleted = append(f.undeleted, fmt.Errorf("%s: %w", k.GroupResource(), err))
 	}

@@ -17,6 +17,7 @@ import (
 	"k8s.io/client-go/rest"
 	"pgregory.net/rapid"
 
+	"github.com/tropopause/tropopause/internal/kinds"
 	"github.com/tropopause/tropopause/internal/looptest"
 	"github.com/tropopause/tropopause/internal/proptest"
 )
@@ -100,7 +101,7 @@ func TestTheSameFindingsInAnyOrderNeedNoSecondWrite(t *testing.T) {
 	find := func(counts []int) *findings {
 		found := &findings{}
 		for _, n := range counts {
-			k := kind{GroupVersionResource: schema.GroupVersionResource{Resource: fmt.Sprint("kind", n)}}
+			k := kinds.Resource{GroupVersionResource: schema.GroupVersionResource{Resource: fmt.Sprint("kind", n)}}
 			found.add(k, leftovers{objects: n, finalizers: map[string]int{fmt.Sprint("f", n%2): n}}, fmt.Errorf("refusal %d", n))
 		}
 		return found
