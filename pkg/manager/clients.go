@@ -8,6 +8,7 @@ import (
 
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/utils/lru"
 
 	"github.com/tropopause/tropopause/internal/access"
 	"github.com/tropopause/tropopause/internal/configfile"
@@ -79,6 +80,7 @@ func (o *options) restConfig() (*rest.Config, error) {
 	config.UserAgent = o.manager.Name + "/" + version.String()
 	config.ContentType = connection.ContentType
 	config.DisableCompression = true
+	config.WarningHandler = newWarnings{next: rest.WarningLogger{}, seen: lru.New(256)}
 	// Worker counts already bound the load, and the server has its own fair queuing.
 	config.QPS, config.Burst = -1, int(connection.Burst)
 	if connection.QPS > 0 {

@@ -10,6 +10,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/rest"
+	"k8s.io/utils/lru"
 	"pgregory.net/rapid"
 
 	"github.com/tropopause/tropopause/internal/proptest"
@@ -152,4 +154,15 @@ func TestBackgroundWorkIsNotStarved(t *testing.T) {
 		}
 	}
 	t.Error("the background key never had its turn")
+}
+
+func TestAServersWarningIsLoggedOnce(t *testing.T) {
+	var log strings.Builder
+	w := newWarnings{next: rest.NewWarningWriter(&log, rest.WarningWriterOptions{}), seen: lru.New(8)}
+	for _, text := range []string{"old", "old", "odd", "old"} {
+		w.HandleWarningHeader(299, "", text)
+	}
+	if got := log.String(); got != "Warning: old\nWarning: odd\n" {
+		t.Errorf("logged %q", got)
+	}
 }
