@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
+	"os"
 	"slices"
 	"time"
 )
@@ -38,4 +40,22 @@ func writesBetween(log io.Reader, from, to time.Time) (map[string]int, error) {
 		return nil, errors.New("the audit log shows no renewal of the lease")
 	}
 	return writes, nil
+}
+
+func (r *rig) writesSince(from time.Time) (map[string]int, error) {
+	log, err := os.Open(r.plane.AuditLog())
+	if err != nil {
+		return nil, err
+	}
+	defer log.Close()
+	return writesBetween(log, from, time.Now())
+}
+
+func (r *rig) recordWrites(writes map[string]int) {
+	total := 0
+	for _, kind := range slices.Sorted(maps.Keys(writes)) {
+		total += writes[kind]
+		r.notes = append(r.notes, fmt.Sprintf("%d of the writes: %s", writes[kind], kind))
+	}
+	r.record("writes", float64(total))
 }

@@ -93,7 +93,7 @@ func notReadyCase(p plan) benchCase {
 func (r *rig) timeDeletions(ctx context.Context, count, notReady int) error {
 	const monitorPeriod = 5 * time.Second
 	terminated := map[string]time.Time{}
-	deleted, err := r.observe(ctx, nodesDeleted(), "", count, func() error {
+	deleted, err := r.observe(ctx, deleted("nodes"), "", count, func() error {
 		for i := range count {
 			if err := pause(ctx, monitorPeriod/time.Duration(count)); err != nil {
 				return err

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"os"
 	"time"
 )
 
@@ -25,22 +24,12 @@ func idleCase(p plan) benchCase {
 		if err != nil {
 			return err
 		}
-		log, err := os.Open(r.plane.AuditLog())
-		if err != nil {
-			return err
-		}
-		defer log.Close()
-		writes, err := writesBetween(log, from, time.Now())
+		writes, err := r.writesSince(from)
 		if err != nil {
 			return err
 		}
 		r.record("calls", float64(calls)/window.Minutes())
-		total := 0
-		for kind, count := range writes {
-			total += count
-			r.notes = append(r.notes, fmt.Sprintf("%d of the writes: %s", count, kind))
-		}
-		r.record("writes", float64(total))
+		r.recordWrites(writes)
 		return r.verifyAwake(ctx)
 	}
 	return benchCase{

@@ -25,6 +25,7 @@ import (
 const (
 	module      = "github.com/tropopause/tropopause"
 	managerName = "cloud-controller-manager"
+	coreName    = "kube-controller-manager"
 )
 
 //go:embed rbac.yaml
@@ -43,21 +44,46 @@ func allContenders() []contender { return []contender{ours, stock, tuned, floor}
 
 func (c contender) user() string { return "bench:" + string(c) }
 
-type programPaths struct{ apiServer, ours, stock, floor string }
+type programPaths struct {
+	apiServer, ours, stock, floor string
+	oursCore, stockCore           string
+	// coreLoops are the controllers of our core manager, as a --controllers value.
+	coreLoops string
+}
 
-// buildPrograms builds ours too, unless manager names a program.
-func buildPrograms(ctx context.Context, dir, manager string, progress io.Writer) (paths programPaths, err error) {
-	paths = programPaths{ours: manager, stock: filepath.Join(dir, "stock"), floor: filepath.Join(dir, "floor")}
-	args := []string{"build", "-o", dir + string(filepath.Separator), module + "/test/bench/stock", module + "/test/bench/floor"}
-	if manager == "" {
-		paths.ours, args = filepath.Join(dir, managerName), append(args, module+"/cmd/"+managerName)
-	} else if paths.ours, err = filepath.Abs(manager); err != nil || !programs.Executable(paths.ours) {
-		return paths, fmt.Errorf("-manager %s is not a program: give the path of a built %s", manager, managerName)
+// buildPrograms builds or finds what the chosen cases run.
+func buildPrograms(ctx context.Context, dir string, p plan, progress io.Writer) (paths programPaths, err error) {
+	paths = programPaths{
+		ours: filepath.Join(dir, managerName), stock: filepath.Join(dir, "stock"), floor: filepath.Join(dir, "floor"),
+		oursCore: filepath.Join(dir, coreName),
+	}
+	args := []string{"build", "-o", dir + string(filepath.Separator)}
+	if p.manager != "" {
+		if paths.ours, err = filepath.Abs(p.manager); err != nil || !programs.Executable(paths.ours) {
+			return paths, fmt.Errorf("-manager %s is not a program: give the path of a built %s", p.manager, managerName)
+		}
+	}
+	if p.needs(false) {
+		args = append(args, module+"/test/bench/stock", module+"/test/bench/floor")
+		if p.manager == "" {
+			args = append(args, module+"/cmd/"+managerName)
+		}
+	}
+	if p.needs(true) {
+		args = append(args, module+"/cmd/"+coreName)
 	}
 	if paths.apiServer, err = programs.Find(ctx, "kube-apiserver", progress); err != nil {
 		return paths, err
 	}
-	_, err = output(ctx, "go", args...)
+	if _, err = output(ctx, "go", args...); err != nil || !p.needs(true) {
+		return paths, err
+	}
+	if paths.stockCore, err = programs.Find(ctx, coreName, progress); err != nil {
+		return paths, err
+	}
+	// The complement is * and then each of our loops, turned off.
+	complement, err := output(ctx, paths.oursCore, "complement")
+	paths.coreLoops = strings.Join(strings.Split(strings.TrimSpace(string(complement)), ",-")[1:], ",")
 	return paths, err
 }
 
@@ -72,7 +98,33 @@ func output(ctx context.Context, program string, args ...string) ([]byte, error)
 	return printed, nil
 }
 
-// managerArgs decide what a manager does. Only tuned has any that affect its speed.
+// managerCommand is what a contender other than the floor runs, and as whom.
+func (r *rig) managerCommand(who contender) (program, user string, args []string) {
+	switch {
+	case r.core && who == ours:
+		return r.programs.oursCore, "system:" + coreName, r.coreArgs(who)
+	case r.core:
+		return r.programs.stockCore, "system:" + coreName, r.coreArgs(who)
+	case who == ours:
+		return r.programs.ours, who.user(), r.managerArgs(who)
+	}
+	return r.programs.stock, who.user(), r.managerArgs(who)
+}
+
+// coreArgs have every contender run the same loops, under the built-in roles.
+func (r *rig) coreArgs(who contender) []string {
+	// No kubelet sends heartbeats.
+	args := []string{"--use-service-account-credentials", "--root-ca-file=" + r.plane.CAFile(), "--node-monitor-grace-period=24h"}
+	switch who {
+	case ours:
+		return append(args, "--allow-uncovered-controllers")
+	case tuned:
+		args = append(args, "--kube-api-qps=1000", "--kube-api-burst=1500")
+	}
+	return append(args, "--controllers="+r.programs.coreLoops, "--flex-volume-plugin-dir="+filepath.Join(r.dir, "flex-volumes"))
+}
+
+// managerArgs decide what a cloud manager does. Only tuned has any that affect its speed.
 func (r *rig) managerArgs(who contender) []string {
 	args := []string{
 		"--cloud-provider=local", "--cloud-config=" + r.cloudConfig(), "--use-service-account-credentials",
@@ -89,6 +141,9 @@ func (r *rig) managerArgs(who contender) []string {
 }
 
 func (r *rig) admit(ctx context.Context) (err error) {
+	if r.core {
+		return nil
+	}
 	rbac := baselineRBAC
 	if r.who == ours {
 		if rbac, err = output(ctx, r.programs.ours, append([]string{"rbac", "--user=" + ours.user()}, r.managerArgs(ours)...)...); err != nil {
@@ -110,7 +165,8 @@ type running struct {
 func (r *rig) start(ctx context.Context, who contender) (*running, error) {
 	name := fmt.Sprintf("%s-%d", who, len(r.children)+1)
 	kubeconfig := filepath.Join(r.dir, name+".kubeconfig")
-	if err := r.plane.WriteKubeconfig(kubeconfig, who.user()); err != nil {
+	manager, user, managerArgs := r.managerCommand(who)
+	if err := r.plane.WriteKubeconfig(kubeconfig, user); err != nil {
 		return nil, err
 	}
 	serving, err := r.plane.ServingArgs(name)
@@ -127,13 +183,9 @@ func (r *rig) start(ctx context.Context, who contender) (*running, error) {
 	if who == floor {
 		child.Process, err = process.Start(command(r.programs.floor, "--cloud-config="+r.cloudConfig()))
 	} else {
-		program := r.programs.stock
-		if who == ours {
-			program = r.programs.ours
-		}
 		child.Process, _, err = process.Serve(ctx, process.Server{
 			Command: func(port int) process.Command {
-				return command(program, slices.Concat(r.managerArgs(who), serving, []string{
+				return command(manager, slices.Concat(managerArgs, serving, []string{
 					"--secure-port=" + strconv.Itoa(port), "--authentication-kubeconfig=" + kubeconfig, "--authorization-kubeconfig=" + kubeconfig,
 				})...)
 			},
@@ -182,7 +234,11 @@ func (r *rig) retire(ctx context.Context, child *running) error {
 	if err := child.Stop(); err != nil {
 		return err
 	}
-	return r.client.CoordinationV1().Leases(metav1.NamespaceSystem).Delete(ctx, managerName, metav1.DeleteOptions{})
+	lease := managerName
+	if r.core {
+		lease = coreName
+	}
+	return r.client.CoordinationV1().Leases(metav1.NamespaceSystem).Delete(ctx, lease, metav1.DeleteOptions{})
 }
 
 // anonymousMiB is the median of five readings of RssAnon, half a second apart.
@@ -203,6 +259,23 @@ func (c *running) anonymousMiB(ctx context.Context) (float64, error) {
 		readings = append(readings, mib)
 	}
 	return median(readings), nil
+}
+
+// cpuSeconds is the processor time that the process has used.
+func (c *running) cpuSeconds() (float64, error) {
+	pid, err := os.ReadFile(c.pidFile)
+	if err != nil {
+		return 0, err
+	}
+	stat, err := os.ReadFile(filepath.Join("/proc", strings.TrimSpace(string(pid)), "stat"))
+	if err != nil {
+		return 0, err
+	}
+	// The user and system times are the 12th and 13th fields after the name, in hundredths of a second.
+	fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
+	var user, system float64
+	_, err = fmt.Sscan(strings.Join(fields[11:13], " "), &user, &system)
+	return (user + system) / 100, err
 }
 
 // readMiB reads a field that a file under /proc gives in kB.

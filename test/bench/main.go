@@ -1,4 +1,4 @@
-// Command bench measures our cloud manager beside the stock loops and a bare
+// Command bench measures our managers beside the stock loops and a bare
 // client, on a real API server and the local cloud, and prints a Markdown table.
 // A missed target is a result. Only a broken run is a failure.
 package main
@@ -43,7 +43,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) (err erro
 		}
 	}()
 	b.say("building the contenders")
-	if b.programs, err = buildPrograms(ctx, dir, p.manager, stderr); err != nil {
+	if b.programs, err = buildPrograms(ctx, dir, p, stderr); err != nil {
 		return err
 	}
 	rows := b.run(ctx)

@@ -29,10 +29,6 @@ func nodesInitialized() goal {
 	return goal{"nodes", func(e watch.Event) bool { return fleet.Initialized(e.Object.(*v1.Node)) }}
 }
 
-func nodesDeleted() goal {
-	return goal{"nodes", func(e watch.Event) bool { return e.Type == watch.Deleted }}
-}
-
 func servicesReady() goal {
 	return goal{"services", func(e watch.Event) bool { return len(e.Object.(*v1.Service).Status.LoadBalancer.Ingress) > 0 }}
 }
@@ -47,7 +43,11 @@ func (a arrivals) last() time.Time {
 // observe calls act and waits until count objects have reached the goal. If name
 // is set, only that object counts. It costs one protobuf watch, and keeps no cache.
 func (r *rig) observe(ctx context.Context, g goal, name string, count int, act func() error) (arrivals, error) {
-	source := cache.NewListWatchFromClient(r.client.CoreV1().RESTClient(), g.resource, metav1.NamespaceAll, fields.Everything())
+	group := r.client.CoreV1().RESTClient()
+	if g.resource == "endpointslices" {
+		group = r.client.DiscoveryV1().RESTClient()
+	}
+	source := cache.NewListWatchFromClient(group, g.resource, metav1.NamespaceAll, fields.Everything())
 	now, err := source.ListWithContext(ctx, metav1.ListOptions{Limit: 1})
 	if err != nil {
 		return nil, err

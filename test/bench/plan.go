@@ -38,7 +38,7 @@ func parsePlan(args []string, usage io.Writer) (p plan, err error) {
 	fs := flag.NewFlagSet("bench", flag.ContinueOnError)
 	fs.SetOutput(usage)
 	fs.BoolVar(&p.short, "short", false, "Use short windows, a tenth of the counts and one run. Verdicts are then only indicative.")
-	fs.Float64Var(&p.scale, "scale", 0, "Multiply the counts of Nodes and Services. The default is 1, or 0.1 with -short.")
+	fs.Float64Var(&p.scale, "scale", 0, "Multiply the counts of Nodes, Services and Pods. The default is 1, or 0.1 with -short.")
 	fs.IntVar(&p.runs, "runs", 0, "Runs of each quick case. The default is 5, or 1 with -short.")
 	fs.StringVar(&p.manager, "manager", "", "Measure this cloud-controller-manager program, instead of building ours.")
 	cases := fs.String("cases", strings.Join(caseNames, ","), "The cases to run.")
@@ -74,6 +74,13 @@ func choose(flagName, list string, known []string) ([]string, error) {
 		chosen = append(chosen, name)
 	}
 	return chosen, nil
+}
+
+// needs reports whether a chosen case measures the core manager, or else the cloud manager.
+func (p plan) needs(core bool) bool {
+	return slices.ContainsFunc(allCases(p), func(c benchCase) bool {
+		return slices.Contains(p.cases, c.name) && slices.ContainsFunc(c.trials, func(t trial) bool { return t.core == core })
+	})
 }
 
 // count scales a number of objects.

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
 	cloudprovider "k8s.io/cloud-provider"
 
 	"github.com/tropopause/tropopause/internal/controlplane"
@@ -22,7 +24,7 @@ const (
 	callLatency = 100 * time.Millisecond
 	// ensureLatency is the time to ensure a new balancer, which is a read and a write.
 	ensureLatency = time.Second
-	// patience bounds one step of a trial. The slowest takes about five minutes.
+	// patience bounds one step of a trial. The slowest cloud one takes about five minutes.
 	patience = 10 * time.Minute
 )
 
@@ -75,7 +77,7 @@ func (r *rig) startControlPlane(ctx context.Context) (err error) {
 	}
 	r.plane, err = controlplane.Start(ctx, controlplane.Options{
 		Dir: filepath.Join(r.dir, "control-plane"), LogDir: r.dir, APIServer: r.programs.apiServer, Audit: r.audit,
-		// No core manager is there to lift the taint that this plugin gives new Nodes.
+		// A cloud trial has no core manager to lift the taint that this plugin gives new Nodes.
 		APIServerArgs: []string{"--disable-admission-plugins=TaintNodesByCondition"},
 	})
 	if err != nil {
@@ -83,6 +85,7 @@ func (r *rig) startControlPlane(ctx context.Context) (err error) {
 	}
 	config := r.plane.AdminConfig()
 	config.ContentType, config.DisableCompression = runtime.ContentTypeProtobuf, true
+	config.WarningHandler = rest.NoWarnings{}
 	r.client, err = kubernetes.NewForConfig(config)
 	return err
 }
@@ -105,7 +108,8 @@ func (r *rig) run(ctx context.Context) error {
 
 // step runs work until it is done, takes too long, or a contender dies.
 func (r *rig) step(ctx context.Context, work func(context.Context) error) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, patience, fmt.Errorf("not done after %s", patience))
+	limit := cmp.Or(r.patience, patience)
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("not done after %s", limit))
 	defer cancel()
 	ctx, r.abort = context.WithCancelCause(ctx)
 	defer r.abort(nil)

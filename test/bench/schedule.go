@@ -29,6 +29,10 @@ type benchCase struct {
 // trial is one contender's turn on a fresh cluster and cloud.
 type trial struct {
 	who contender
+	// core is set if the contender is a kube-controller-manager.
+	core bool
+	// patience replaces the usual bound on a step.
+	patience time.Duration
 	// waits is set if the trial needs little CPU, and so can share the machine.
 	waits bool
 	// routes turns the route loop on, and audit the API server's audit log.
@@ -41,6 +45,7 @@ func allCases(p plan) []benchCase {
 	return []benchCase{
 		initCase(p), idleCase(p), notReadyCase(p), balancersCase(p), restartCase(p),
 		routesCase(p), memoryCase(p), handoverCase(p), nodeScalingCase(p), serviceScalingCase(p),
+		deploymentsCase(p), teardownCase(p), podMemoryCase(p), readinessCase(p), podScalingCase(p),
 	}
 }
 
@@ -89,10 +94,10 @@ func (b *bench) say(format string, args ...any) {
 	fmt.Fprintf(b.progress, "%4.0fs %s\n", time.Since(b.began).Seconds(), fmt.Sprintf(format, args...))
 }
 
-// run does the trials that wait all at once, and then the others one at a time.
+// run does the trials that wait all at once, the core ones apart, and then the others one at a time.
 func (b *bench) run(ctx context.Context) []*row {
 	var rows []*row
-	var waiting, busy []job
+	var waiting, waitingCore, busy []job
 	for _, c := range allCases(b.plan) {
 		if !slices.Contains(b.cases, c.name) {
 			continue
@@ -104,16 +109,21 @@ func (b *bench) run(ctx context.Context) []*row {
 				continue
 			}
 			r.pending.Add(1)
-			if t.waits {
-				waiting = append(waiting, job{t, r})
-			} else {
+			switch {
+			case !t.waits:
 				busy = append(busy, job{t, r})
+			case t.core:
+				waitingCore = append(waitingCore, job{t, r})
+			default:
+				waiting = append(waiting, job{t, r})
 			}
 		}
 	}
-	if len(waiting) > 0 {
-		b.say("preparing %d clusters for the trials that only wait", len(waiting))
-		b.together(ctx, waiting...)
+	for _, jobs := range [][]job{waiting, waitingCore} {
+		if len(jobs) > 0 && ctx.Err() == nil {
+			b.say("preparing %d clusters for the trials that only wait", len(jobs))
+			b.together(ctx, jobs...)
+		}
 	}
 	for _, j := range busy {
 		if ctx.Err() == nil {

@@ -1,5 +1,5 @@
 // Package fleet says what the benchmark's Nodes look like, as a kubelet registers
-// them and once they are initialised.
+// them and once they are initialised, and the applications that run on them.
 package fleet
 
 import (
