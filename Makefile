@@ -24,7 +24,7 @@ test: ## Run every test, end-to-end ones included. Needs no root.
 test-race: ## Run the tests under the race detector. Needs a C compiler.
 	CGO_ENABLED=1 go test -race -timeout 40m ./...
 
-bench: ## Compare the cloud loops with the stock ones. BENCH_FLAGS=-short is quicker.
+bench: ## Compare our loops with the stock ones. BENCH_FLAGS=-short is quicker.
 	go run ./test/bench $(BENCH_FLAGS)
 
 verify: verify-format verify-vet verify-lint verify-imports verify-generated ## Check format, types, lint, import rules and generated files.

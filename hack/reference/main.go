@@ -67,13 +67,19 @@ func render(m manager.Manager) []byte {
 			shared = append(shared, f)
 		}
 	})
-	page.WriteString("\n## Flags of both managers\n\nMost come from the Kubernetes libraries. `--help` describes each.\n\n| Flag | Default |\n|---|---|\n")
+	page.WriteString("\n## General flags\n\nMost come from the Kubernetes libraries. `--help` describes each.\n\n| Flag | Default |\n|---|---|\n")
 	for _, f := range shared {
 		fmt.Fprintf(&page, "| `--%s` | %s |\n", f.Name, defaultOf(f))
 	}
 	fmt.Fprintf(&page, "\n## Stock flags that are accepted and have no effect\n\n%s\n", code(inert...))
-	if len(m.Uncovered) > 0 {
-		fmt.Fprintf(&page, "\n## Stock controllers that are accepted and not run\n\n%s\n", code(m.Uncovered...))
+	var uncovered []string
+	for _, stock := range m.StockControllers {
+		if !slices.ContainsFunc(m.Controllers, func(c manager.Controller) bool { return c.Name == stock.Name }) {
+			uncovered = append(append(uncovered, stock.Name), stock.Aliases...)
+		}
+	}
+	if len(uncovered) > 0 {
+		fmt.Fprintf(&page, "\n## Stock controllers that are accepted and not run\n\n%s\n", code(uncovered...))
 	}
 	return page.Bytes()
 }

@@ -9,7 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// trimmer cuts Pods and Nodes down to what the loops read. It may see an object twice,
+// trimmer cuts Pods, Nodes and ConfigMaps down to what the loops read. It may see an object twice,
 // so it replaces maps and slices and never writes to one: another pod may share it.
 type trimmer struct {
 	// recent holds the last pod of each owner, by a hash of its UID. The pods of one owner
@@ -24,6 +24,10 @@ func (t *trimmer) trim(object any) {
 	switch o := object.(type) {
 	case *v1.Node:
 		o.Status.Images = nil
+	case *v1.ConfigMap:
+		if o.Name != "kube-root-ca.crt" {
+			o.Annotations, o.Data, o.BinaryData = nil, nil, nil
+		}
 	case *v1.Pod:
 		o.Annotations = trimPodAnnotations(o.Annotations)
 		o.Spec, o.Status = trimPodSpec(&o.Spec), trimPodStatus(&o.Status)

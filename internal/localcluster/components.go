@@ -69,6 +69,8 @@ func (c *Cluster) components(ctx context.Context) (all components, err error) {
 		all.coreManager = core
 		return all, nil
 	}
+	// It is the cluster's only core manager.
+	core.args = append(core.args, "--allow-uncovered-controllers")
 	all.coreManager, err = asTropopause(ctx, core)
 	return all, err
 }

@@ -12,13 +12,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// The stock core manager evicts and collects the pod, which ours cannot yet. Its
-// own forced detach comes after six minutes, which is beyond the test's patience.
+// The out-of-service taint has the core manager evict the pod, collect it and detach its volume.
 func TestAVolumeFailsOverFromAStoppedInstance(t *testing.T) {
 	t.Parallel()
 	m := newMachine(t)
 	up := m.start("up", "--config", m.config(
-		"{nodes: {count: 2, zones: [west]}, coreManager: {implementation: stock}, cloudManager: {extraArgs: [--fail-over-stopped-nodes=true]}}"))
+		"{nodes: {count: 2, zones: [west]}, cloudManager: {extraArgs: [--fail-over-stopped-nodes=true]}}"))
 	up.waitUntilUp()
 	client, labels := m.client(), map[string]string{"app": "db"}
 	must(client.CoreV1().PersistentVolumeClaims(metav1.NamespaceDefault).Create(t.Context(), &v1.PersistentVolumeClaim{
@@ -60,5 +59,5 @@ func TestAVolumeFailsOverFromAStoppedInstance(t *testing.T) {
 	m.awaitNode(first, "free of taints", schedulable)
 	must(0, up.cmd.Process.Signal(os.Interrupt))(t)
 	up.succeeds()
-	m.checkAudit()
+	m.checkAudit("taint-eviction-controller delete pods", "pod-garbage-collector-controller delete pods")
 }

@@ -41,7 +41,7 @@ func (h hints) String() string {
 	lines := []string{kubectl + " get nodes -o wide"}
 	if h.walk != nil {
 		lines = append(lines,
-			kubectl+" -n "+h.walk.Namespace+" get services,pods,pvc",
+			kubectl+" -n "+h.walk.Namespace+" get deployments,services,pods,pvc",
 			"curl --noproxy '*' "+h.walk.URL)
 	}
 	self, err := os.Executable()

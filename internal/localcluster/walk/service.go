@@ -14,6 +14,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/tropopause/tropopause/internal/localcloud/cloudapi"
 )
@@ -25,22 +26,19 @@ const (
 )
 
 func (w *Walk) balanceService(ctx context.Context) (err error) {
-	if err := w.newNamespace(ctx); err != nil {
-		return err
-	}
 	services := w.Client.CoreV1().Services(w.namespace)
 	_, err = services.Create(ctx, &v1.Service{
 		ObjectMeta: metav1.ObjectMeta{Name: web},
 		Spec: v1.ServiceSpec{
 			Type:     v1.ServiceTypeLoadBalancer,
 			Selector: map[string]string{"app": web},
-			Ports:    []v1.ServicePort{{Port: webPort}},
+			Ports:    []v1.ServicePort{{Port: webPort, TargetPort: intstr.FromString("http")}},
 		},
 	}, metav1.CreateOptions{})
 	if err != nil {
 		return err
 	}
-	if w.home, err = w.runPod(ctx, web, v1.PodSpec{}); err != nil {
+	if err := w.awaitEndpoints(ctx); err != nil {
 		return err
 	}
 	err = await(ctx, func() error {

@@ -1,4 +1,4 @@
-// Package walk takes a running cluster through the cloud manager's job, as a
+// Package walk takes a running cluster through the managers' jobs, as a
 // user would, and reports what it sees in the cluster and in the cloud.
 package walk
 
@@ -32,7 +32,7 @@ type Walk struct {
 	// Each step leaves what later ones need.
 	members   []member
 	namespace string
-	// home is where the walk's pods run and its disk is attached.
+	// home is where the walk's disk is attached.
 	home     member
 	balancer cloudapi.Balancer
 	url      string
@@ -62,9 +62,10 @@ func (w *Walk) Run(ctx context.Context) (Result, error) {
 	}{
 		{"Tainted nodes are initialised", w.initialiseNodes},
 		{"Their pod ranges are routed", w.routePodRanges},
-		{"A Service gets a load balancer", w.balanceService},
+		{"A Deployment's pods run", w.runDeployment},
+		{"Its Service gets endpoints and a load balancer", w.balanceService},
 		{"A claim is bound and attached", w.attachClaim},
-		{"A terminated instance's Node, route and backend go", w.terminateInstance},
+		{"A terminated instance's Node, route and backend go, and its pods are replaced", w.terminateInstance},
 	}
 	for i, step := range steps {
 		_, _ = fmt.Fprintf(w.Progress, "Step %d of %d: %s\n", i+1, len(steps), step.title)

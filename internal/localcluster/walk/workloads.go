@@ -102,9 +102,7 @@ func (w *Walk) attachClaim(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// Keeping the pods together leaves any other instance free to terminate.
-	_, err = w.runPod(ctx, "database", v1.PodSpec{
-		NodeSelector: map[string]string{v1.LabelHostname: w.home.node.Name},
+	w.home, err = w.runPod(ctx, "database", v1.PodSpec{
 		Volumes: []v1.Volume{{Name: claimName, VolumeSource: v1.VolumeSource{
 			PersistentVolumeClaim: &v1.PersistentVolumeClaimVolumeSource{ClaimName: claimName},
 		}}},
