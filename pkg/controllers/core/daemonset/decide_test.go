@@ -224,3 +224,15 @@ func TestEveryRolloutEndsAndKeepsItsLimits(t *testing.T) {
 		}
 	})
 }
+
+func TestAPodThatAdmissionMovedOrRelabelledIsSpoiled(t *testing.T) {
+	for admitted, want := range map[*v1.Pod]string{
+		sketchedPod("a", "bound", "n"):       "",
+		sketchedPod("b", "moved", "nu"):      "it is no longer meant for its node",
+		sketchedPod("a", "relabelled", "ou"): "it has lost its label controller-revision-hash",
+	} {
+		if got := spoiled(sketchedPod("a", "sent", "nu"), admitted); got != want {
+			t.Errorf("%s: got %q, want %q", admitted.Name, got, want)
+		}
+	}
+}
