@@ -3,7 +3,6 @@
 package servicepods
 
 import (
-	"math"
 	"slices"
 	"sync"
 
@@ -71,7 +70,7 @@ func (i *Index) ServiceChanged(before, after *v1.Service) {
 		}
 	}
 	if Selects(after) {
-		rarest := i.rarestTerms(after)[0]
+		rarest := i.rarestTerm(after)
 		if i.filed[rarest] == nil {
 			i.filed[rarest] = map[string]*v1.Service{}
 		}
@@ -82,12 +81,8 @@ func (i *Index) ServiceChanged(before, after *v1.Service) {
 	}
 }
 
-func (i *Index) rarestTerms(service *v1.Service) []string {
-	all, fewest := terms(service.Namespace, service.Spec.Selector), math.MaxInt
-	for _, term := range all {
-		fewest = min(fewest, i.uses[term])
-	}
-	return slices.DeleteFunc(all, func(term string) bool { return i.uses[term] > fewest })
+func (i *Index) rarestTerm(service *v1.Service) string {
+	return slices.MinFunc(terms(service.Namespace, service.Spec.Selector), func(a, b string) int { return i.uses[a] - i.uses[b] })
 }
 
 // PodsOf lists, in no order, the selected pods that have an address and have not finished.
@@ -96,7 +91,7 @@ func (i *Index) PodsOf(service *v1.Service) []*v1.Pod {
 		return nil
 	}
 	i.mu.RLock()
-	rarest := i.rarestTerms(service)[0]
+	rarest := i.rarestTerm(service)
 	i.mu.RUnlock()
 	return slices.DeleteFunc(i.pods.Get(rarest), func(pod *v1.Pod) bool { return !matches(service, pod) })
 }

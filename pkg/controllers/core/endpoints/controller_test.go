@@ -130,6 +130,7 @@ func TestOnlyItsOwnLeftoversAreDeleted(t *testing.T) {
 	ours := map[string]string{managedByLabel: managedBy}
 	leave("old", ours)
 	leave("by-hand", nil)
+	s.addPod(1)
 	s.services.Create(newService("web"))
 	for name, manager := range map[string]string{"of-a-namesake": "endpointslice-controller.k8s.io", "foreign": "example.com"} {
 		s.slices.Create(&discoveryv1.EndpointSlice{AddressType: discoveryv1.AddressTypeIPv4, ObjectMeta: metav1.ObjectMeta{
@@ -173,6 +174,20 @@ func TestARefusedWriteIsReportedAndHoldsUpNothingElse(t *testing.T) {
 	s.Eventually("the existing slice is kept true", vt.Equal(func() bool { return *s.allSlices()[0].Endpoints[0].Conditions.Ready }, false))
 	p.Intercept(nil)
 	s.Eventually("it catches up", s.lists("p1?", "p2"))
+}
+
+func TestSlicesThatAdmissionDisguisesDoNotPileUp(t *testing.T) {
+	s := newScene(t, looptest.New(t))
+	s.stripLabelsOfNewSlices()
+	s.services.Create(newService("web"))
+	p := s.Start(looptest.Only(endpointslice.Controller))
+	if event := s.WaitForEvent("web", "FailedToUpdateEndpointSlices"); !strings.Contains(event.Message, "admission changed") {
+		t.Errorf("the event says %q", event.Message)
+	}
+	s.Eventually("it has tried three times", vt.Equal(func() bool { return len(p.Writes()) >= 6 }, true))
+	if left := s.allSlices(); len(left) > 1 {
+		t.Errorf("%d slices are left", len(left))
+	}
 }
 
 func TestPodChangesWaitForTheBatchPeriod(t *testing.T) {

@@ -1,10 +1,16 @@
 package endpoints
 
 import (
+	"encoding/json"
+	"encoding/pem"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"slices"
 	"testing"
 
+	admissionv1 "k8s.io/api/admission/v1"
+	registrationv1 "k8s.io/api/admissionregistration/v1"
 	v1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -116,6 +122,42 @@ func (s scene) terminate(name string) {
 	if err := s.Client.CoreV1().Pods(metav1.NamespaceDefault).Delete(s.T.Context(), name, metav1.DeleteOptions{}); err != nil {
 		s.T.Fatal(err)
 	}
+}
+
+// stripLabelsOfNewSlices returns once a webhook that does so is in force.
+func (s scene) stripLabelsOfNewSlices() {
+	t := s.T
+	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		var review admissionv1.AdmissionReview
+		if json.NewDecoder(req.Body).Decode(&review) != nil {
+			return
+		}
+		review.Response = &admissionv1.AdmissionResponse{
+			UID: review.Request.UID, Allowed: true, PatchType: new(admissionv1.PatchTypeJSONPatch),
+			Patch: []byte(`[{"op":"add","path":"/metadata/labels","value":{"stripped":"yes"}}]`),
+		}
+		_ = json.NewEncoder(w).Encode(review) // The API server reports a broken reply.
+	}))
+	t.Cleanup(server.Close)
+	authority := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})
+	looptest.Must(s.Client.AdmissionregistrationV1().MutatingWebhookConfigurations().Create(t.Context(), &registrationv1.MutatingWebhookConfiguration{
+		ObjectMeta: metav1.ObjectMeta{Name: "strip"},
+		Webhooks: []registrationv1.MutatingWebhook{{
+			Name:                    "strip.example.com",
+			ClientConfig:            registrationv1.WebhookClientConfig{URL: &server.URL, CABundle: authority},
+			AdmissionReviewVersions: []string{"v1"},
+			SideEffects:             new(registrationv1.SideEffectClassNone),
+			Rules: []registrationv1.RuleWithOperations{{
+				Operations: []registrationv1.OperationType{registrationv1.Create},
+				Rule:       registrationv1.Rule{APIGroups: []string{discoveryv1.GroupName}, APIVersions: []string{"v1"}, Resources: []string{"endpointslices"}},
+			}},
+		}},
+	}, metav1.CreateOptions{}))(t)
+	s.Eventually("the webhook is in force", vt.Equal(func() string {
+		probe := &discoveryv1.EndpointSlice{ObjectMeta: metav1.ObjectMeta{Name: "probe"}, AddressType: discoveryv1.AddressTypeIPv4}
+		dryRun := metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}
+		return looptest.Must(s.Client.DiscoveryV1().EndpointSlices(metav1.NamespaceDefault).Create(t.Context(), probe, dryRun))(t).Labels["stripped"]
+	}, "yes"))
 }
 
 func (s scene) allEndpoints() []v1.Endpoints {

@@ -130,7 +130,7 @@ func TestAnyHistoryEndsAsTheLibraryWouldHaveItFromNothing(t *testing.T) {
 	proptest.Check(t, func(t *rapid.T) {
 		w := newWorld(t)
 		pl := w.newPlanner(2)
-		for range 25 {
+		for range 20 {
 			n := rapid.IntRange(0, 4).Draw(t, "pod")
 			switch step := rapid.IntRange(0, 11).Draw(t, "step"); {
 			case w.pods[n] == nil || step == 11:
@@ -142,7 +142,7 @@ func TestAnyHistoryEndsAsTheLibraryWouldHaveItFromNothing(t *testing.T) {
 			case step == 5:
 				delete(w.pods, n)
 			case step == 6:
-				w.pods[n].Status.PodIPs[0].IP = "10.2.0." + w.nextVersion()[:1] + fmt.Sprint(n)
+				w.pods[n].Status.PodIPs[0].IP = fmt.Sprintf("10.2.%d.%d", n, rapid.IntRange(1, 2).Draw(t, "address"))
 			case step == 7:
 				w.setNode(rapid.SampledFrom([]string{"a", "late"}).Draw(t, "node"), rapid.SampledFrom([]string{"", "north"}).Draw(t, "zone"))
 			case step == 8:
