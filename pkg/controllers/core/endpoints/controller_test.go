@@ -75,17 +75,23 @@ func TestAFlapUnderADelayedWatchAndAConflictEndsReady(t *testing.T) {
 	s.addPod(1)
 	s.addPod(2)
 	s.services.Create(newService("web"))
+	// When this pod's removal shows, the loops have seen every pod event before it.
+	s.addPod(9, func(pod *v1.Pod) { pod.Labels["app"] = "marker" })
+	s.services.Create(newService("marker", func(service *v1.Service) { service.Spec.Selector["app"] = "marker" }))
 	p := s.Start(bothLoops())
-	s.Eventually("both are ready", s.lists("p1", "p2"))
+	s.Eventually("both are ready", s.lists("p1", "p2", "p9"))
 	p.Settle()
 
 	releases := []func(){p.HoldWatch("endpoints"), p.HoldWatch("endpointslices")}
 	s.Pods.EditStatus("p1", unready)
-	s.Eventually("the first is unready", s.lists("p1?", "p2"))
+	s.Eventually("the first is unready", s.lists("p1?", "p2", "p9"))
 	// The caches still say that both are ready, which is also how the flap ends.
 	s.Pods.EditStatus("p2", unready)
 	s.Pods.EditStatus("p1", ready)
 	s.Pods.EditStatus("p2", ready)
+	s.Pods.Delete("p9")
+	s.Eventually("the flap is over", s.lists("p1?", "p2"))
+	p.WaitForSyncs(5)
 	var conflicts sync.Map
 	p.Intercept(func(r looptest.Request) int {
 		if r.Verb == "update" {
