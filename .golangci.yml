@@ -25,6 +25,10 @@ linters:
   exclusions:
     presets:
       - std-error-handling
+    rules:
+      # The Endpoints API is deprecated, and still needs its loop.
+      - linters: [staticcheck]
+        text: 'SA1019: (core)?v1\.Endpoint'
 formatters:
   enable:
     - gofmt

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -42,6 +43,8 @@ type keeper[O workload.Object] struct {
 	// siblings finds sets by their own controller, such as a Deployment.
 	siblings cacheindex.Index[O]
 	worker   *manager.Worker[cache.ObjectName]
+	// sizes holds how many pods each set had at its last sync, terminating ones included.
+	sizes sync.Map
 }
 
 // Setup adds the loop for one kind. It must watch that kind, pods and namespaces.
@@ -66,6 +69,7 @@ func (k *keeper[O]) setChanged(before, after O) {
 	var none O
 	switch {
 	case after == none:
+		k.sizes.Delete(cache.MetaObjectToName(before))
 	case before == none || before.GetGeneration() != after.GetGeneration():
 		k.worker.Add(cache.MetaObjectToName(after))
 	default:
@@ -80,20 +84,26 @@ func (k *keeper[O]) podChanged(before, after *v1.Pod) {
 	}
 	for _, name := range k.pods.Concerned(before, after) {
 		if set, found := k.pods.Owner(name); found {
-			k.worker.AddAfter(name, workload.GatherDelay(*k.kind.View(set).Spec.Replicas))
+			last, _ := k.sizes.Load(name)
+			size, _ := last.(int32)
+			k.worker.AddAfter(name, workload.GatherDelay(max(size, *k.kind.View(set).Spec.Replicas)))
 		}
 	}
 }
 
 func (k *keeper[O]) sync(ctx context.Context, name cache.ObjectName) error {
 	owner, found := k.pods.Owner(name)
-	if !found || k.namespaces.Terminating(name.Namespace) {
+	if !found {
+		k.sizes.Delete(name)
 		return nil
+	} else if k.namespaces.Terminating(name.Namespace) {
+		return workload.AwaitNamespace()
 	}
 	pods, err := k.pods.Claim(ctx, owner)
 	if err != nil {
 		return err
 	}
+	k.sizes.Store(name, int32(len(pods)))
 	set := k.kind.View(owner)
 	var scaleErr error
 	if set.DeletionTimestamp == nil {

@@ -68,7 +68,7 @@ func (p *Pods[O]) CreateAll(ctx context.Context, owner O, count int, build func(
 	case errors.Is(err, errNameTaken):
 		return created, manager.Wait(cacheRecheck/10, err.Error())
 	case NamespaceGone(err):
-		return created, errNamespaceGone()
+		return created, AwaitNamespace()
 	}
 	return created, manager.Warn(owner, "FailedCreate", &Failure{Reason: "FailedCreate", action: "Error creating:", Cause: err})
 }

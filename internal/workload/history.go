@@ -119,7 +119,7 @@ func (h *History[O]) create(ctx context.Context, owner O, template *v1.PodTempla
 		}
 	}
 	if NamespaceGone(err) {
-		return nil, errNamespaceGone()
+		return nil, AwaitNamespace()
 	} else if err != nil {
 		return nil, manager.Warn(owner, "FailedCreate", fmt.Errorf("creating the ControllerRevision %s: %w", revision.Name, err))
 	}

@@ -34,4 +34,6 @@ func NamespaceGone(err error) bool {
 	return ok && apierrors.IsNotFound(err) && status.ErrStatus.Details != nil && status.ErrStatus.Details.Kind == "namespaces"
 }
 
-func errNamespaceGone() error { return manager.Wait(10*cacheRecheck, "the namespace is being deleted") }
+// AwaitNamespace is what a sync returns in a namespace that is being deleted. It asks for another
+// turn, since the cache may be showing an earlier namespace of that name.
+func AwaitNamespace() error { return manager.Wait(10*cacheRecheck, "the namespace is being deleted") }

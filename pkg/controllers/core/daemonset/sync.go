@@ -30,8 +30,10 @@ const (
 
 func (c *controller) sync(ctx context.Context, name cache.ObjectName) error {
 	set, found := c.pods.Owner(name)
-	if !found || set.DeletionTimestamp != nil || c.namespaces.Terminating(name.Namespace) {
+	if !found || set.DeletionTimestamp != nil {
 		return nil
+	} else if c.namespaces.Terminating(name.Namespace) {
+		return workload.AwaitNamespace()
 	}
 	pods, err := c.pods.Claim(ctx, set)
 	if err != nil {
@@ -130,9 +132,9 @@ func (c *controller) writeStatus(ctx context.Context, set *appsv1.DaemonSet, sta
 	if equality.Semantic.DeepEqual(set.Status, status) {
 		return nil
 	}
-	changed := *set
+	changed := set.DeepCopy()
 	changed.Status = status
-	written, err := c.loop.Client.AppsV1().DaemonSets(set.Namespace).UpdateStatus(ctx, &changed, metav1.UpdateOptions{})
+	written, err := c.loop.Client.AppsV1().DaemonSets(set.Namespace).UpdateStatus(ctx, changed, metav1.UpdateOptions{})
 	if apierrors.IsNotFound(err) {
 		return nil
 	} else if err != nil {

@@ -131,7 +131,7 @@ func (c *controller) podChanged(before, after *v1.Pod) {
 		return
 	}
 	if d, owned := c.sets.ControllerOf(set); owned && recreates(d) {
-		c.worker.Add(cache.MetaObjectToName(d))
+		c.worker.AddAfter(cache.MetaObjectToName(d), workload.GatherDelay(*d.Spec.Replicas))
 	}
 }
 

@@ -48,6 +48,8 @@ func judgeProgress(c conditions, d, next *appsv1.Deployment, done outcome) {
 	newRevision := done.created || previous != "" && previous != next.Annotations[revisionAnnotation]
 	deadline, running := progressDeadline(next)
 	switch {
+	case done.createErr != nil && last == reasonCreateError:
+		// A refusal whose words differ each time must not set off a retry by rewriting the status.
 	case done.createErr != nil:
 		c.ensure(progressing, v1.ConditionFalse, reasonCreateError, done.createErr.Error())
 	case last == reasonComplete && !newRevision && next.Status.Replicas == next.Status.UpdatedReplicas:

@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/tropopause/tropopause/internal/workload"
 	"github.com/tropopause/tropopause/pkg/manager"
 )
 
@@ -26,9 +27,11 @@ const (
 
 func (c *controller) sync(ctx context.Context, key cache.ObjectName) error {
 	d, found := c.sets.Owner(key)
-	if !found || c.namespaces.Terminating(key.Namespace) {
+	if !found {
 		c.memos.Delete(key)
 		return nil
+	} else if c.namespaces.Terminating(key.Namespace) {
+		return workload.AwaitNamespace()
 	}
 	sets, err := c.sets.Claim(ctx, d)
 	if err != nil {
@@ -104,7 +107,8 @@ func (c *controller) report(ctx context.Context, d *appsv1.Deployment, done outc
 	if due := c.memo(d).reportedAt.Add(statusGap); now.Before(due) && onlyCountsMoved(d, next) {
 		return manager.Wait(due.Sub(now), "gathering changes to the status")
 	}
-	written, err := c.loop.Client.AppsV1().Deployments(d.Namespace).UpdateStatus(ctx, next, metav1.UpdateOptions{})
+	// Encoding writes to the template's quantities, which the cache shares.
+	written, err := c.loop.Client.AppsV1().Deployments(d.Namespace).UpdateStatus(ctx, next.DeepCopy(), metav1.UpdateOptions{})
 	if apierrors.IsNotFound(err) {
 		return nil
 	} else if err != nil {

@@ -65,7 +65,7 @@ func kind(loop *manager.Loop) replicas.Kind[*appsv1.ReplicaSet] {
 		Queue: "replicaset",
 		View:  func(set *appsv1.ReplicaSet) *appsv1.ReplicaSet { return set },
 		UpdateStatus: func(ctx context.Context, set *appsv1.ReplicaSet, status appsv1.ReplicaSetStatus) (*appsv1.ReplicaSet, error) {
-			set = new(*set)
+			set = set.DeepCopy()
 			set.Status = status
 			return client.ReplicaSets(set.Namespace).UpdateStatus(ctx, set, metav1.UpdateOptions{})
 		},

@@ -32,7 +32,7 @@ func asReplicaSet(rc *v1.ReplicationController) *appsv1.ReplicaSet {
 }
 
 func withStatus(rc *v1.ReplicationController, status appsv1.ReplicaSetStatus) *v1.ReplicationController {
-	rc = new(*rc)
+	rc = rc.DeepCopy()
 	rc.Status = v1.ReplicationControllerStatus{
 		Replicas:             status.Replicas,
 		FullyLabeledReplicas: status.FullyLabeledReplicas,
