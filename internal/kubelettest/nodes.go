@@ -1,12 +1,8 @@
 package kubelettest
 
 import (
-	"time"
-
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/wait"
-	coordinationapply "k8s.io/client-go/applyconfigurations/coordination/v1"
 	"k8s.io/client-go/util/retry"
 )
 
@@ -41,7 +37,7 @@ func (k *Kubelets) AddNode(name string, edits ...func(*v1.Node)) *v1.Node {
 }
 
 // PowerOff makes a node's kubelet fall silent for good: its pods neither start
-// nor finish terminating, and its lease runs out.
+// nor finish terminating.
 func (k *Kubelets) PowerOff(node string) {
 	k.change(func() { k.poweredOff[node] = true })
 }
@@ -51,20 +47,4 @@ func (k *Kubelets) isOn(node string) bool {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	return exists && !k.poweredOff[node]
-}
-
-// RenewLeases starts the heartbeats that the node lifecycle controller needs.
-func (k *Kubelets) RenewLeases(interval time.Duration) {
-	ctx, leases := k.t.Context(), k.client.CoordinationV1().Leases(v1.NamespaceNodeLease)
-	renewAll := func() {
-		for _, node := range k.nodes.ListKeys() {
-			if k.isOn(node) {
-				lease := coordinationapply.Lease(node, v1.NamespaceNodeLease).
-					WithSpec(coordinationapply.LeaseSpec().WithHolderIdentity(node).WithRenewTime(metav1.NowMicro()))
-				_, err := leases.Apply(ctx, lease, metav1.ApplyOptions{FieldManager: "kubelet", Force: true})
-				k.failed(ctx, err)
-			}
-		}
-	}
-	k.background.Go(func() { wait.Until(renewAll, interval, ctx.Done()) })
 }

@@ -1,0 +1,124 @@
+package differential
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/tools/cache"
+	watchtools "k8s.io/client-go/tools/watch"
+
+	"github.com/tropopause/tropopause/internal/looptest"
+)
+
+// separator follows the scenario's name in the name of an object that has no namespace.
+const separator = "--"
+
+// change is one stored write.
+type change struct {
+	object  object
+	removed bool
+}
+
+// history is every write to one scenario's objects, in etcd's order.
+type history []change
+
+// end is the objects that are left, by kind and name.
+func (h history) end() map[string]object {
+	objects := map[string]object{}
+	for _, c := range h {
+		c.applyTo(objects)
+	}
+	return objects
+}
+
+func (c change) applyTo(objects map[string]object) {
+	if c.removed {
+		delete(objects, refOf(c.object))
+	} else {
+		objects[refOf(c.object)] = c.object
+	}
+}
+
+// recorder watches every kind in one cluster.
+type recorder struct {
+	mu        sync.Mutex
+	histories map[string]history
+	// reached is the revision of the last change to each kind.
+	reached map[string]int
+}
+
+func record(t *testing.T, client dynamic.Interface) *recorder {
+	r := &recorder{histories: map[string]history{}, reached: map[string]int{}}
+	var watching sync.WaitGroup
+	t.Cleanup(watching.Wait)
+	for name, k := range kinds() {
+		objects := client.Resource(k.groupVersionResource())
+		start := looptest.Must(objects.List(t.Context(), metav1.ListOptions{Limit: 1}))(t).GetResourceVersion()
+		// An informer would paper over a gap with a fresh list.
+		watcher := looptest.Must(watchtools.NewRetryWatcherWithContext(t.Context(), start, &cache.ListWatch{
+			WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+				return objects.Watch(ctx, options)
+			},
+		}))(t)
+		watching.Go(func() {
+			for event := range watcher.ResultChan() {
+				if o, ok := event.Object.(*unstructured.Unstructured); ok && event.Type != watch.Error {
+					r.add(change{o.Object, event.Type == watch.Deleted})
+				} else if t.Context().Err() == nil {
+					t.Errorf("the watch of %s broke: %v", name, event.Object)
+				}
+			}
+		})
+	}
+	return r
+}
+
+func (r *recorder) add(c change) {
+	wrap(c.object).SetManagedFields(nil)
+	subject := c.object["metadata"]
+	switch text(c.object, "kind") {
+	case "Event":
+		subject = c.object["involvedObject"]
+	case "VolumeAttachment":
+		subject = object{"name": text(c.object, "spec.nodeName")}
+	}
+	scenario := scenarioOf(text(subject, "namespace"), text(subject, "name"))
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.histories[scenario] = append(r.histories[scenario], c)
+	r.reached[text(c.object, "kind")] = revisionOf(c.object)
+}
+
+// scenarioOf says whose an object is.
+func scenarioOf(namespace, name string) string {
+	prefix, _, _ := strings.Cut(name, separator)
+	return cmp.Or(namespace, prefix)
+}
+
+func (r *recorder) historyOf(scenario string) history {
+	r.mu.Lock()
+	h := slices.Clone(r.histories[scenario])
+	r.mu.Unlock()
+	slices.SortFunc(h, func(a, b change) int { return revisionOf(a.object) - revisionOf(b.object) })
+	return h
+}
+
+func (r *recorder) changesTo(scenario string) int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return len(r.histories[scenario])
+}
+
+func (r *recorder) hasSeen(o object) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.reached[text(o, "kind")] >= revisionOf(o)
+}
