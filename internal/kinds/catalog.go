@@ -4,6 +4,7 @@ package kinds
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -53,6 +54,10 @@ type Catalog struct {
 func Discover(ctx context.Context, client discovery.DiscoveryInterfaceWithContext, last Catalog) (Catalog, error) {
 	ctx, cancel := context.WithTimeout(ctx, discoveryTimeout)
 	defer cancel()
+	registered, err := registeredAPIs(ctx, client)
+	if err != nil {
+		return Catalog{}, fmt.Errorf("discovering APIs: listing APIServices: %w", err)
+	}
 	groups, lists, err := discovery.ServerGroupsAndResourcesWithContext(ctx, client)
 	failed, partial := discovery.GroupDiscoveryFailedErrorGroups(err)
 	if err != nil && !partial {
@@ -62,13 +67,40 @@ func Discover(ctx context.Context, client discovery.DiscoveryInterfaceWithContex
 	if !slices.ContainsFunc(catalog.Resources, Resource.IsPods) {
 		return Catalog{}, errors.Join(errors.New("discovering APIs: the answer lacks pods, so it is not complete"), err)
 	}
-	maps.Copy(catalog.Silent, failed)
+	for _, r := range catalog.Resources {
+		registered.Delete(r.GroupVersion())
+	}
+	down := map[schema.GroupVersion]error{}
+	for api := range registered {
+		down[api] = errors.New("it has an APIService, but discovery shows no resource of it")
+	}
+	maps.Copy(down, failed)
+	maps.Copy(catalog.Silent, down)
 	for _, r := range last.Resources {
-		if failed[r.GroupVersion()] != nil {
+		if down[r.GroupVersion()] != nil {
 			catalog.Resources = append(catalog.Resources, r)
 		}
 	}
 	return catalog, nil
+}
+
+// registeredAPIs are those that discovery should show. A server that is starting leaves some out.
+func registeredAPIs(ctx context.Context, client discovery.DiscoveryInterfaceWithContext) (sets.Set[schema.GroupVersion], error) {
+	body, err := client.RESTClient().Get().AbsPath("/apis/apiregistration.k8s.io/v1/apiservices").
+		SetHeader("Accept", "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json").DoRaw(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var list metav1.PartialObjectMetadataList
+	if err := json.Unmarshal(body, &list); err != nil {
+		return nil, err
+	}
+	registered := sets.New[schema.GroupVersion]()
+	for _, item := range list.Items {
+		version, group, _ := strings.Cut(item.Name, ".")
+		registered.Insert(schema.GroupVersion{Group: group, Version: version})
+	}
+	return registered, nil
 }
 
 func describe(groups []*metav1.APIGroup, lists []*metav1.APIResourceList) Catalog {

@@ -143,9 +143,12 @@ func (v *View) Refresh(ctx context.Context) (Catalog, error) {
 		return Catalog{}, err
 	}
 	next := &arrangement{catalog, map[schema.GroupKind]Resource{}, map[schema.GroupResource]*Cache{}}
-	for _, r := range slices.Backward(catalog.Resources) {
-		if r.Allows("get") {
-			next.byKind[foldKind(r.Group, r.Kind)] = r
+	// A kind may be written in lower case, unless that is another kind's exact name.
+	for _, spell := range []func(string) string{strings.ToLower, strings.Clone} {
+		for _, r := range slices.Backward(catalog.Resources) {
+			if r.Allows("get") {
+				next.byKind[schema.GroupKind{Group: r.Group, Kind: spell(r.Kind)}] = r
+			}
 		}
 	}
 
@@ -236,10 +239,10 @@ func (v *View) Caches() []*Cache { return slices.Collect(maps.Values(v.current.L
 // Resolve finds where objects of a kind can be read. Any version of a group serves the same objects.
 func (v *View) Resolve(apiVersion, kind string) (Resource, bool) {
 	api, err := schema.ParseGroupVersion(apiVersion)
-	r, found := v.current.Load().byKind[foldKind(api.Group, kind)]
-	return r, found && err == nil
-}
-
-func foldKind(group, kind string) schema.GroupKind {
-	return schema.GroupKind{Group: group, Kind: strings.ToLower(kind)}
+	// A group that lacks its version parses as a version of the core group.
+	if err != nil || api.Group == "" && api.Version != "v1" {
+		return Resource{}, false
+	}
+	r, found := v.current.Load().byKind[schema.GroupKind{Group: api.Group, Kind: kind}]
+	return r, found
 }

@@ -59,16 +59,16 @@ func (c *controller) takeCensus(ctx context.Context, scope string, owners []obje
 		gaps[api.String()] = cause
 	}
 	for i, err := range results {
-		c.failing.Remove(resources[i].GroupVersion().String())
+		c.failing.Remove(gap{scope, resources[i].GroupVersion().String()})
 		if name := resources[i].GroupResource().String(); err != nil {
 			gaps[name] = err
 		} else {
-			c.failing.Remove(name)
+			c.failing.Remove(gap{scope, name})
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(gaps)) {
 		n.gaps = errors.Join(n.gaps, fmt.Errorf("%s cannot be listed: %w", name, gaps[name]))
-		n.lasting = c.failingFor(name) >= c.patience && n.lasting
+		n.lasting = c.failingFor(gap{scope, name}) >= c.patience && n.lasting
 	}
 	return n, ctx.Err()
 }
@@ -82,12 +82,15 @@ func (n *census) add(item metav1.ObjectMeta, resource kinds.Resource) {
 	}
 }
 
+// gap is a kind or API in one scope. A kind can fail in one namespace alone, as when an object cannot be converted.
+type gap struct{ scope, name string }
+
 // failingFor records another failure.
-func (c *controller) failingFor(name string) time.Duration {
-	since, known := c.failing.Get(name)
+func (c *controller) failingFor(g gap) time.Duration {
+	since, known := c.failing.Get(g)
 	if !known {
 		since = time.Now()
 	}
-	c.failing.Add(name, since, memory)
+	c.failing.Add(g, since, memory)
 	return time.Since(since.(time.Time))
 }

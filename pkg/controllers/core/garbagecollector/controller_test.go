@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net/http"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -52,8 +53,10 @@ func TestAnInvalidReferenceIsReportedAndDeletesNothing(t *testing.T) {
 	misplaced := s.configMap("misplaced", ownedBy(elsewhere))
 	clusterWide := s.create(draft("v1", "Node", "", "cluster-wide", ownedBy(elsewhere)))
 	unknown := s.configMap("unknown", metav1.OwnerReference{APIVersion: "example.org/v1", Kind: "Nothing", Name: "n", UID: "1"})
+	versionless := s.configMap("versionless", metav1.OwnerReference{APIVersion: "example.org", Kind: "Service", Name: "n", UID: "2"})
 	p := s.Start(looptest.Only(Controller))
 
+	s.WaitForEvent("versionless", reasonUnknownKind)
 	s.WaitForEvent("misplaced", reasonInvalidNamespace)
 	s.WaitForEvent("cluster-wide", reasonInvalidNamespace)
 	s.WaitForEvent("unknown", reasonUnknownKind)
@@ -63,7 +66,7 @@ func TestAnInvalidReferenceIsReportedAndDeletesNothing(t *testing.T) {
 	s.delete(elsewhere, background)
 	s.waitUntilGone(misplaced)
 	p.Settle()
-	s.must(s.intact(clusterWide, "elsewhere"), s.intact(unknown, "n"))
+	s.must(s.intact(clusterWide, "elsewhere"), s.intact(unknown, "n"), s.intact(versionless, "n"))
 }
 
 func TestAForegroundDeletionWaitsForBlockingDependentsOnly(t *testing.T) {
@@ -147,6 +150,58 @@ func TestAKindThatIsNotServedHoldsOnlyWhatDependsOnIt(t *testing.T) {
 	s.waitUntilGone(orphaning)
 	p.Settle()
 	s.must(s.intact(ofHidden, "hidden"), s.intact(spared))
+}
+
+func TestOrphaningSparesABusyDependentAndOneThatCameAfterTheCensus(t *testing.T) {
+	s := newScene(t, looptest.New(t))
+	owner := s.configMap("owner")
+	busy := s.secret("busy", ownedBy(owner))
+	p := s.Start(looptest.Only(Controller))
+	reached, resume := make(chan struct{}), make(chan struct{})
+	pause := sync.OnceFunc(func() {
+		close(reached)
+		select {
+		case <-resume:
+		case <-t.Context().Done():
+		}
+	})
+	p.Intercept(func(r looptest.Request) int {
+		if r.Verb == "patch" {
+			pause()
+		}
+		return 0
+	})
+	s.delete(owner, orphan)
+	<-reached
+	s.edit(busy, func(o thing) { o.SetLabels(map[string]string{"busy": "yes"}) })
+	late := s.secret("late", ownedBy(owner))
+	// Once the loop has collected this, its cache has the earlier one too.
+	s.waitUntilGone(s.secret("marker", metav1.OwnerReference{APIVersion: "v1", Kind: "Node", Name: "none", UID: "1"}))
+	close(resume)
+
+	s.waitUntilGone(owner)
+	p.Settle()
+	s.must(s.intact(busy), s.intact(late))
+	s.waitForRequest(p, "get", "busy")
+}
+
+func TestPatienceWithAKindIsCountedForEachNamespace(t *testing.T) {
+	s := newScene(t, looptest.New(t))
+	waiting := s.configMap("waiting")
+	p := s.Start(patientFor(time.Second))
+	p.Intercept(func(r looptest.Request) int {
+		if r.Resource == "secrets" && r.Namespace == "default" {
+			return http.StatusInternalServerError
+		}
+		return 0
+	})
+	s.delete(waiting, foreground)
+	s.Eventually("it goes, while the kind is listed again and again elsewhere", func() error {
+		other := s.create(draft("v1", "ConfigMap", "kube-public", "other"))
+		s.delete(other, foreground)
+		s.waitUntilGone(other)
+		return s.gone(waiting)
+	})
 }
 
 func TestCustomResourcesComeAndGo(t *testing.T) {

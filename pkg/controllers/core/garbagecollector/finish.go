@@ -9,11 +9,16 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/tropopause/tropopause/internal/kinds"
 	"github.com/tropopause/tropopause/pkg/manager"
 )
+
+const releaseAttempts = 5
 
 // finish completes the orphan and foreground deletions in a namespace that are ready, on one census.
 func (c *controller) finish(ctx context.Context, scope string) error {
@@ -48,17 +53,41 @@ func (c *controller) finishOrphaning(ctx context.Context, owner object, n *censu
 		}
 	}
 	if err := cmp.Or(kinds.InParallel(ctx, parallelRequests, len(dependents), func(i int) error {
-		kept := slices.DeleteFunc(slices.Clone(dependents[i].GetOwnerReferences()), func(r metav1.OwnerReference) bool {
-			return r.UID == owner.GetUID()
-		})
-		return c.setMetadata(ctx, dependents[i], "ownerReferences", kept)
+		return c.release(ctx, dependents[i], owner.GetUID())
 	})...); err != nil {
 		return manager.Warn(owner.subject(), reasonFailedCollect, err)
 	}
 	if n.gaps != nil {
 		return warnOfGaps(owner, n)
 	}
+	released := sets.New[types.UID]()
+	for _, dependent := range dependents {
+		released.Insert(dependent.GetUID())
+	}
+	if slices.ContainsFunc(c.dependentsOf(owner), func(o object) bool { return !released.Has(o.GetUID()) }) {
+		return manager.Wait(time.Second, "the caches have a dependent that the census lacks")
+	}
 	return c.lift(ctx, owner, isOrphaning, metav1.FinalizerOrphanDependents)
+}
+
+// release reads a dependent again after a conflict, since a busy one changes during every census.
+func (c *controller) release(ctx context.Context, dependent object, owner types.UID) error {
+	for attempt := 1; ; attempt++ {
+		references := dependent.GetOwnerReferences()
+		kept := slices.DeleteFunc(slices.Clone(references), func(r metav1.OwnerReference) bool { return r.UID == owner })
+		if len(kept) == len(references) {
+			return nil
+		}
+		err := c.setMetadata(ctx, dependent, "ownerReferences", kept)
+		if !apierrors.IsConflict(err) || attempt == releaseAttempts {
+			return err
+		}
+		live, err := c.read(ctx, dependent.resource, dependent.key().name, dependent.GetUID())
+		if live == nil {
+			return err
+		}
+		dependent.Object = live
+	}
 }
 
 // finishForeground passes over a lasting gap, because a dependent that it missed is only deleted late.

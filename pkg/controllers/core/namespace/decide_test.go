@@ -40,12 +40,16 @@ func TestAnAPIThatIsDownBlocksUnlessItWasSeenToHoldNothing(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			var answer atomic.Pointer[metav1.APIResourceList]
+			var registered atomic.Pointer[metav1.PartialObjectMetadataList]
+			registered.Store(&metav1.PartialObjectMetadataList{})
 			server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 				versions := []metav1.GroupVersionForDiscovery{{GroupVersion: "example.com/v1", Version: "v1"}}
 				page, found := map[string]any{
 					"/api":    metav1.APIVersions{Versions: []string{"v1"}},
 					"/api/v1": metav1.APIResourceList{GroupVersion: "v1", APIResources: resource("pods", true, "list", "delete").APIResources},
 					"/apis":   metav1.APIGroupList{Groups: []metav1.APIGroup{{Name: "example.com", Versions: versions}}},
+
+					"/apis/apiregistration.k8s.io/v1/apiservices": registered.Load(),
 				}[r.URL.Path]
 				if !found {
 					page = answer.Load()
@@ -74,6 +78,17 @@ func TestAnAPIThatIsDownBlocksUnlessItWasSeenToHoldNothing(t *testing.T) {
 			answer.Store(&metav1.APIResourceList{GroupVersion: "elsewhere/v1"})
 			if _, unknown, err := c.discover(t.Context()); err != nil || len(unknown) != 1 {
 				t.Errorf("an answer under another name gave %v, %v", unknown, err)
+			}
+
+			// A server that is starting shows one registered API empty, and leaves another out.
+			answer.Store(&metav1.APIResourceList{GroupVersion: "example.com/v1"})
+			registered.Store(&metav1.PartialObjectMetadataList{Items: []metav1.PartialObjectMetadata{
+				{ObjectMeta: metav1.ObjectMeta{Name: "v1."}},
+				{ObjectMeta: metav1.ObjectMeta{Name: "v1.example.com"}},
+				{ObjectMeta: metav1.ObjectMeta{Name: "v1.example.org"}},
+			}})
+			if _, unknown, err := c.discover(t.Context()); err != nil || len(unknown) != 2 {
+				t.Errorf("a partial answer gave %v, %v", unknown, err)
 			}
 		})
 	}
