@@ -26,8 +26,12 @@ import (
 	"github.com/tropopause/tropopause/pkg/manager"
 )
 
-// countDelay lets a burst of terminations share one count.
-const countDelay = time.Second
+const (
+	// countDelay lets a burst of terminations share one count.
+	countDelay = time.Second
+	// serverDelay lets the API server finish deleting an unscheduled pod, which it first marks as terminating.
+	serverDelay = 10 * time.Second
+)
 
 // Controller declares the loop.
 func Controller() manager.Controller { return declare(40 * time.Second) }
@@ -136,7 +140,11 @@ func (c *controller) nodeChanged(before, after *v1.Node) {
 func (c *controller) consider(pod *v1.Pod) {
 	name := cache.MetaObjectToName(pod)
 	node, _ := c.nodes.Get(pod.Spec.NodeName) // Nil if there is none.
-	if _, quarantined := c.orphans.Load(name); quarantined || abandoned(pod, node) != none {
+	_, quarantined := c.orphans.Load(name)
+	switch why := abandoned(pod, node); {
+	case why == unscheduled && len(pod.Finalizers) == 0:
+		c.collector.AddAfter(name, serverDelay)
+	case why != none || quarantined:
 		c.collector.Add(name)
 	}
 }
