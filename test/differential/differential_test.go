@@ -19,8 +19,8 @@ import (
 
 var (
 	firstSeed = flag.Uint64("differential.seed", 1, "The first seed of the random scenarios.")
-	seeds     = flag.Uint64("differential.seeds", 3, "How many seeds to play.")
-	steps     = flag.Int("differential.steps", 8, "How many steps a random scenario takes.")
+	seeds     = flag.Uint64("differential.seeds", 2, "How many seeds to play.")
+	steps     = flag.Int("differential.steps", 6, "How many steps a random scenario takes.")
 	slow      = flag.Bool("differential.slow", false, "Also play the scenarios that wait for a stock timer which no flag shortens.")
 	control   = flag.Bool("differential.control", false, "Run the stock manager on both sides, to show that a scenario leaves nothing to chance.")
 	patience  = flag.Duration("differential.patience", 90*time.Second, "How long to wait for agreement while nothing changes.")

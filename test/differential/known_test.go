@@ -1,54 +1,106 @@
 package differential
 
-import (
-	"cmp"
-	"strings"
-)
+import "slices"
 
 // difference is one that the comparison overlooks.
 type difference struct {
 	name, reason string
-	// These are patterns. An empty one matches everything.
-	scenario, object, field string
+	// The rest are patterns for what a failure would print. With no scenarios it
+	// holds in all, and with no values it is about the whole object.
+	scenarios []string
+	object    string
+	values    []string
 }
 
 func (d difference) concerns(scenario, key string) bool {
-	return matches(d.object, key) && matches(cmp.Or(d.scenario, "*"), scenario)
+	return matches(d.object, key) && anyMatches(d.scenarios, scenario)
 }
 
-func (d difference) covers(line string) bool {
-	field, _, _ := strings.Cut(line, " = ")
-	return matches(cmp.Or(d.field, "*"), field)
+func (d difference) covers(value string) bool { return anyMatches(d.values, value) }
+
+func anyMatches(patterns []string, s string) bool {
+	return len(patterns) == 0 || slices.ContainsFunc(patterns, func(pattern string) bool { return matches(pattern, s) })
 }
 
-func knownDifferences() []difference {
+func knownDifferences() []difference { return append(byDesign(), byChance()...) }
+
+func byDesign() []difference {
 	return []difference{
 		{
-			name:     "eviction of a pod that is going",
-			reason:   "Stock evicts a pod that is already terminating, if it gets there before the pod collector.",
-			scenario: "pod-collector", object: "Event Normal TaintManagerEviction *",
+			name:   "description of the root CA",
+			reason: "Ours is in its own words.",
+			object: "ConfigMap/kube-root-ca.crt",
+			values: []string{".metadata.annotations.kubernetes.io/description = *"},
 		},
+		{
+			name:      "nodes from before the start",
+			reason:    "Stock announces every node whenever it starts, and ours only new ones.",
+			scenarios: []string{"node-silent", "pod-collector"},
+			object:    "Event Normal RegisteredNode *",
+		},
+		{
+			name:      "a kubelet that says it is not ready",
+			reason:    "Stock records the event only for a node that falls silent.",
+			scenarios: []string{"node-conditions"},
+			object:    "Event Normal NodeNotReady *",
+		},
+		{
+			name:      "eviction of a pod that is going",
+			reason:    "Stock evicts a pod that is already terminating.",
+			scenarios: []string{"pod-collector"},
+			object:    "Event Normal TaintManagerEviction *",
+		},
+		{
+			name:      "overlapping selectors",
+			reason:    "Ours warns of them. An adopted ReplicaSet has no hash in its selector, so it overlaps the next.",
+			scenarios: []string{"deployment-adoption"},
+			object:    "Event Warning SelectorOverlap *",
+		},
+		{
+			name:      "Recreate waits for old pods",
+			reason:    "Stock goes on reporting the last rollout's success, and ours that it is progressing.",
+			scenarios: []string{"deployment-recreate"},
+			object:    "Deployment/*",
+			values:    []string{".status.conditions(Progressing).reason = *", ".status.conditions(Progressing).message = *"},
+		},
+	}
+}
+
+// byChance are those in which stock also differs from itself.
+func byChance() []difference {
+	return []difference{
 		{
 			name:   "lost race for Endpoints",
 			reason: "Stock records a Warning when it writes from a stale cache, and then tries again.",
 			object: "Event Warning FailedTo*Endpoint* from endpoint*",
 		},
 		{
-			name:   "description of the root CA",
-			reason: "Ours is in its own words.",
-			object: "ConfigMap/kube-root-ca.crt",
-			field:  ".metadata.annotations.kubernetes.io/description",
-		},
-		{
-			name:   "nodes from before the start",
-			reason: "Stock announces every node whenever it starts, and ours only new ones.",
-			object: "Event Normal RegisteredNode *",
+			name:   "lost race for a pod range",
+			reason: "Stock may give a node a second range before its cache shows the first, and the server refuses it.",
+			object: "Event Normal CIDRAssignmentFailed *",
 		},
 		{
 			name:   "trigger time",
-			reason: "Both leave it out of a write that no pod or Service caused, and which write is the last is chance.",
+			reason: "It is left out of a write that no pod or Service caused, and such a write may come last.",
 			object: "Endpoint*",
-			field:  ".metadata.annotations.endpoints.kubernetes.io/last-change-trigger-time",
+			values: []string{".metadata.annotations.endpoints.kubernetes.io/last-change-trigger-time = *"},
+		},
+		{
+			name:   "last sign of progress",
+			reason: "Which one an unfinished rollout reports depends on how many counts changed between two syncs.",
+			object: "Deployment/*",
+			values: []string{
+				".status.conditions(Progressing).reason = NewReplicaSetCreated", ".status.conditions(Progressing).message = Created new *",
+				".status.conditions(Progressing).reason = FoundNewReplicaSet", ".status.conditions(Progressing).message = Found new *",
+				".status.conditions(Progressing).reason = ReplicaSetUpdated", ".status.conditions(Progressing).message = * is progressing.",
+			},
+		},
+		{
+			name:      "order of nodes in a rollout",
+			reason:    "A DaemonSet may begin with any.",
+			scenarios: []string{"daemonset-rolling", "daemonset-surge", "takeover-half-way"},
+			object:    "Pod/agent-#",
+			values:    []string{".spec.nodeName = *", ".spec.affinity.*.values(0) = *"},
 		},
 	}
 }

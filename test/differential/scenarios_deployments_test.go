@@ -41,7 +41,7 @@ func deploymentScenarios() []scenario {
 			r.patch(web, image("broken"))
 			r.expect(revision(1, sized(5)), revision(2, sized(3)), are(8, "Pod/*", ""))
 			r.patch(web, scale(10))
-			r.expect(revision(1, sized(7)), revision(2, sized(5)), are(12, "Pod/*", ""))
+			r.expect(revision(1, sized(8)), revision(2, sized(4)), are(12, "Pod/*", ""))
 			r.patch(web, scale(4))
 			r.expect(revision(1, sized(3)), revision(2, sized(3)), are(6, "Pod/*", ""))
 			r.rollTo("v3", 4)

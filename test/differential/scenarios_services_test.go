@@ -22,7 +22,7 @@ func serviceScenarios() []scenario {
 			}
 			r.expect(are(3, "Pod/*", ready), has("EndpointSlice/web-*", endpoint("late", false, false, false)), has("Endpoints/eager", address("late")))
 			r.delete("Pod/leaving")
-			r.patch("Pod/done", `status: {phase: Succeeded}`, "status")
+			r.patch("Pod/done", `status: {phase: Succeeded, conditions: [{type: Ready, status: "False"}]}`, "status")
 			r.expect(has("EndpointSlice/web-*", endpoint("leaving", false, true, true)), are(0, "Endpoints/*", address("done")))
 			r.release()
 			r.expect(gone("Pod/leaving"), has("Endpoints/web", address("late")), are(0, "Endpoints/*", address("leaving")))

@@ -116,7 +116,10 @@ func takeoverScenarios() []scenario {
 		r.expectCreated(2, "ControllerRevision")
 	}
 	return []scenario{
-		{name: "takeover-in-motion", script: begin, atTakeover: roll, afterTakeover: finish},
+		{name: "takeover-in-motion", script: begin, afterTakeover: finish, atTakeover: func(r *run) {
+			r.hold("v2")
+			roll(r)
+		}},
 		{name: "takeover-half-way", afterTakeover: finish, script: func(r *run) {
 			begin(r)
 			r.hold("v2")
