@@ -17,7 +17,7 @@ import (
 // podMemoryCase reads memory once Go's collection every two minutes has had its turn.
 func podMemoryCase(p plan) benchCase {
 	nodes, count, settle := p.count(1000), p.count(500), p.window(3*time.Minute, 20*time.Second)
-	t := trial{core: true, waits: true, prepare: seededApps(nodes, count, replicas), measure: func(ctx context.Context, r *rig) error {
+	t := trial{core: true, waits: true, patience: 30 * time.Minute, prepare: seededApps(nodes, count, replicas), measure: func(ctx context.Context, r *rig) error {
 		child, err := r.startServing(ctx, count, replicas)
 		if err != nil {
 			return err
