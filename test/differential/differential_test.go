@@ -4,7 +4,6 @@ package differential
 
 import (
 	"flag"
-	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -105,12 +104,12 @@ func TestBothManagersAgree(t *testing.T) {
 
 	var judged sync.Map
 	phase(t, "invariants", runs, func(r *run) {
-		for _, c := range clusters {
-			verdict := replay(c.historyOf(r.name), r.byHand)
+		for i, first := range []string{"stock", "ours"} {
+			verdict := replay(clusters[i].historyOf(r.name), r.byHand)
 			for _, breach := range verdict.breaches {
-				r.t.Errorf("in the cluster that began under %s, broken: %s", map[bool]string{true: "stock", false: "ours"}[c == clusters[0]], breach)
+				r.t.Errorf("in the cluster that began under %s, broken: %s", first, breach)
 			}
-			for invariant := range maps.Keys(verdict.judged) {
+			for invariant := range verdict.judged {
 				judged.Store(invariant, true)
 			}
 		}

@@ -96,6 +96,13 @@ func byChance() []difference {
 			},
 		},
 		{
+			name:      "stale name in the report of success",
+			reason:    "If a rollout never has old and new pods at once, stock may keep the message of the one before.",
+			scenarios: []string{"random-deployment-*"},
+			object:    "Deployment/*",
+			values:    []string{".status.conditions(Progressing).message = * has successfully progressed."},
+		},
+		{
 			name:      "order of nodes in a rollout",
 			reason:    "A DaemonSet may begin with any.",
 			scenarios: []string{"daemonset-rolling", "daemonset-surge", "takeover-half-way"},

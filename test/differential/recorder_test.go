@@ -93,7 +93,9 @@ func (r *recorder) add(c change) {
 	scenario := scenarioOf(text(subject, "namespace"), text(subject, "name"))
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.histories[scenario] = append(r.histories[scenario], c)
+	// Each kind has its own watch, and any may lag.
+	i, _ := slices.BinarySearchFunc(r.histories[scenario], revisionOf(c.object), func(c change, revision int) int { return revisionOf(c.object) - revision })
+	r.histories[scenario] = slices.Insert(r.histories[scenario], i, c)
 	r.reached[text(c.object, "kind")] = revisionOf(c.object)
 }
 
@@ -105,10 +107,8 @@ func scenarioOf(namespace, name string) string {
 
 func (r *recorder) historyOf(scenario string) history {
 	r.mu.Lock()
-	h := slices.Clone(r.histories[scenario])
-	r.mu.Unlock()
-	slices.SortFunc(h, func(a, b change) int { return revisionOf(a.object) - revisionOf(b.object) })
-	return h
+	defer r.mu.Unlock()
+	return slices.Clone(r.histories[scenario])
 }
 
 func (r *recorder) changesTo(scenario string) int {

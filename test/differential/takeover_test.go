@@ -20,8 +20,6 @@ func takeOver(t *testing.T, clusters [2]*cluster, runs []*run) {
 	clusters[1].startStock()
 	clusters[0].startOurs()
 
-	// Stock's queues are first in, first out. So once each loop has done the new work
-	// of these scenarios, it has also looked at all that it inherited.
 	untouched := func(r *run) {
 		for i, c := range clusters {
 			for _, upset := range upsets(inherited[r][i], c.historyOf(r.name)) {
@@ -34,6 +32,8 @@ func takeOver(t *testing.T, clusters [2]*cluster, runs []*run) {
 			}
 		}
 	}
+	// Stock's queues are first in, first out. So once its workload loops have finished
+	// these rollouts, they have also looked at all that they inherited.
 	moving := slices.DeleteFunc(slices.Clone(runs), func(r *run) bool { return r.atTakeover == nil })
 	phase(t, "taken over in motion", moving, func(r *run) { r.play(r.afterTakeover) })
 	if ours := clusters[0].ours; ours != nil {
