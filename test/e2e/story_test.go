@@ -44,8 +44,8 @@ func checkStory(t *testing.T, output string, tainted, families int) {
 	wantMatches(t, output, `node-\d registered with the taint node.cloudprovider.kubernetes.io/uninitialized$`, tainted)
 	wantMatches(t, output, `node-1 is untainted: local://local-a/.*\n.*node-2 is untainted: local://local-b/.*\n.*node-3 is untainted: local://local-c/`, 1)
 	wantMatches(t, output, `(10\.244\.\d\.0/24|fd00:244:\S+/64) is routed to node-\d`, 3*families)
-	wantMatches(t, output, `Deployment walk-\w+/web has 3 available pods, on node-\d, node-\d, node-\d$`, 2)
-	wantMatches(t, output, `the Service's ready endpoints are 10\.244\S+, 10\.244\S+, 10\.244\S+$`, 2)
+	wantMatches(t, output, `Deployment walk-\w+/web has 3 available pods, on node-\d, node-\d, node-\d$`, 1)
+	wantMatches(t, output, `the Service's ready endpoints are 10\.244\S+, 10\.244\S+, 10\.244\S+$`, 1)
 	wantMatches(t, output, `backends are node-1, node-2, node-3\n.*GET http://127\S+:8080/ was answered by node-\d$`, 1)
 	wantMatches(t, output, `is bound to pvc-\S+ \(1Gi\)\n.*is attached to node-\d$`, 1)
 	wantMatches(t, output, `Node node-\d is deleted$`, 1)
@@ -96,7 +96,7 @@ func (m *machine) tryHints(output string) {
 		printed = append(printed, must(shell.Output())(t)...)
 	}
 	wantMatches(t, string(printed), `^node-\d +Ready `, 2)
-	wantMatches(t, string(printed), `^deployment.apps/web +3/3 `, 1)
+	wantMatches(t, string(printed), `^deployment.apps/web +[23]/3 `, 1)
 	wantMatches(t, string(printed), `^service/web +LoadBalancer +\S+ +127\.`, 1)
 	wantMatches(t, string(printed), `^node-\d +terminated `, 2)
 

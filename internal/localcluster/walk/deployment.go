@@ -30,10 +30,6 @@ func (w *Walk) runDeployment(ctx context.Context) error {
 				TopologySpreadConstraints: []v1.TopologySpreadConstraint{{
 					TopologyKey: v1.LabelHostname, MaxSkew: 1, WhenUnsatisfiable: v1.ScheduleAnyway, LabelSelector: selector,
 				}},
-				// By default a pod waits five minutes for its node to come back.
-				Tolerations: []v1.Toleration{{
-					Key: v1.TaintNodeUnreachable, Operator: v1.TolerationOpExists, Effect: v1.TaintEffectNoExecute, TolerationSeconds: new(int64(0)),
-				}},
 			}},
 		},
 	}, metav1.CreateOptions{})

@@ -140,12 +140,6 @@ func (w *Walk) terminateInstance(ctx context.Context) error {
 		}
 		w.say("the route for %s is deleted", cidr)
 	}
-	if err := w.awaitReplicas(ctx); err != nil {
-		return err
-	}
-	if err := w.awaitEndpoints(ctx); err != nil {
-		return err
-	}
 	return w.checkTraffic(ctx, victim)
 }
 

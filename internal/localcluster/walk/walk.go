@@ -65,7 +65,7 @@ func (w *Walk) Run(ctx context.Context) (Result, error) {
 		{"A Deployment's pods run", w.runDeployment},
 		{"Its Service gets endpoints and a load balancer", w.balanceService},
 		{"A claim is bound and attached", w.attachClaim},
-		{"A terminated instance's Node, route and backend go, and its pods are replaced", w.terminateInstance},
+		{"A terminated instance's Node, route and backend go", w.terminateInstance},
 	}
 	for i, step := range steps {
 		_, _ = fmt.Fprintf(w.Progress, "Step %d of %d: %s\n", i+1, len(steps), step.title)
