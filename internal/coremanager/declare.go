@@ -3,13 +3,23 @@ package coremanager
 
 import (
 	"github.com/tropopause/tropopause/pkg/controllers/core/attachdetach"
+	"github.com/tropopause/tropopause/pkg/controllers/core/daemonset"
+	"github.com/tropopause/tropopause/pkg/controllers/core/deployment"
+	"github.com/tropopause/tropopause/pkg/controllers/core/endpoints"
+	"github.com/tropopause/tropopause/pkg/controllers/core/endpointslice"
+	"github.com/tropopause/tropopause/pkg/controllers/core/garbagecollector"
 	"github.com/tropopause/tropopause/pkg/controllers/core/namespace"
 	"github.com/tropopause/tropopause/pkg/controllers/core/nodeipam"
 	"github.com/tropopause/tropopause/pkg/controllers/core/nodelifecycle"
+	"github.com/tropopause/tropopause/pkg/controllers/core/podgc"
 	"github.com/tropopause/tropopause/pkg/controllers/core/pvcprotection"
 	"github.com/tropopause/tropopause/pkg/controllers/core/pvprotection"
+	"github.com/tropopause/tropopause/pkg/controllers/core/replicaset"
+	"github.com/tropopause/tropopause/pkg/controllers/core/replicationcontroller"
+	"github.com/tropopause/tropopause/pkg/controllers/core/resourcequota"
 	"github.com/tropopause/tropopause/pkg/controllers/core/rootca"
 	"github.com/tropopause/tropopause/pkg/controllers/core/serviceaccount"
+	"github.com/tropopause/tropopause/pkg/controllers/core/tainteviction"
 	"github.com/tropopause/tropopause/pkg/controllers/core/volumebinder"
 	"github.com/tropopause/tropopause/pkg/manager"
 )
@@ -24,14 +34,25 @@ func Declare() manager.Manager {
 			serviceaccount.Controller(),
 			rootca.Controller(),
 			namespace.Controller(),
+			garbagecollector.Controller(),
+			resourcequota.Controller(),
 			nodeipam.Controller(),
 			nodelifecycle.Controller(),
 			volumebinder.Controller(),
 			attachdetach.Controller(),
 			pvprotection.Controller(),
 			pvcprotection.Controller(),
+			deployment.Controller(),
+			endpoints.Controller(),
+			endpointslice.Controller(),
+			tainteviction.Controller(),
+			podgc.Controller(),
+			replicaset.Controller(),
+			replicationcontroller.Controller(),
+			daemonset.Controller(),
 		},
-		Uncovered:  uncovered(),
-		StockFlags: stockFlags(),
+		StockControllers: stockControllers(),
+		StockFlags:       stockFlags(),
+		Trim:             newTrimmer().trim,
 	}
 }
