@@ -3,6 +3,8 @@ export CGO_ENABLED := 0
 
 MODULE := github.com/tropopause/tropopause
 VERSION ?= $(shell git describe --tags --match 'v*' --dirty 2>/dev/null || echo "v0.0.0-$$(git describe --always --dirty 2>/dev/null || echo dev)")
+# Tests wait on API servers for much of their time, so more packages than cores run at once.
+TEST_JOBS ?= $(shell echo $$((2 * $$(nproc))))
 AWS_REFERENCE := ./pkg/cloudprovider/providers/aws/internal/reference
 GOLANGCI_LINT ?= $(shell CGO_ENABLED=0 go run ./hack/fetch golangci-lint)
 
@@ -19,7 +21,7 @@ run: build ## Start a local cluster and walk through what the managers do.
 
 test: ## Run every test, end-to-end ones included. Needs no root.
 	go run ./hack/fetch kube-apiserver kube-scheduler kube-controller-manager kubectl moto_server
-	go test -timeout 20m ./...
+	go test -vet=off -p $(TEST_JOBS) -timeout 20m ./...
 
 test-race: ## Run the tests under the race detector. Needs a C compiler.
 	CGO_ENABLED=1 go test -race -timeout 40m ./...
