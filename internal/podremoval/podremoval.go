@@ -26,7 +26,8 @@ func SetDisruptionTarget(pod *v1.Pod, reason, message string) {
 	i := slices.IndexFunc(conditions, func(c v1.PodCondition) bool { return c.Type == v1.DisruptionTarget })
 	switch {
 	case i < 0:
-		pod.Status.Conditions = append(conditions, wanted)
+		conditions = append(conditions, wanted)
+		pod.Status.Conditions = conditions
 	case conditions[i].Status != v1.ConditionTrue:
 		conditions[i] = wanted
 	case conditions[i].Reason != reason:

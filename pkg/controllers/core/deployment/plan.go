@@ -106,7 +106,7 @@ func (w *draft) resize(s *slot, replicas int64) {
 }
 
 func (w *draft) setSize(s *slot, replicas int64) {
-	w.edit(s, func(set *appsv1.ReplicaSet) { w.limits.assign(set, replicas) })
+	w.edit(s, func(set *appsv1.ReplicaSet) { w.assign(set, replicas) })
 }
 
 // create plans the ReplicaSet for the Deployment's template, and reports whether it could.
@@ -121,7 +121,7 @@ func (w *draft) create(replicas int64) bool {
 		}
 		return false
 	}
-	w.limits.assign(set, replicas)
+	w.assign(set, replicas)
 	w.latest = &slot{set}
 	w.plan.changes = append(w.plan.changes, change{after: set})
 	return true
