@@ -5,10 +5,12 @@ MODULE := github.com/tropopause/tropopause
 VERSION ?= $(shell git describe --tags --match 'v*' --dirty 2>/dev/null || echo "v0.0.0-$$(git describe --always --dirty 2>/dev/null || echo dev)")
 # Tests wait on API servers for much of their time, so more packages than cores run at once.
 TEST_JOBS ?= $(shell echo $$((2 * $$(nproc))))
+GO_TEST = go test -vet=off -p $(TEST_JOBS) -timeout 20m
+E2E_PACKAGES := test/e2e test/differential test/chaos pkg/cloudprovider/providers/aws
 AWS_REFERENCE := ./pkg/cloudprovider/providers/aws/internal/reference
 GOLANGCI_LINT ?= $(shell CGO_ENABLED=0 go run ./hack/fetch golangci-lint)
 
-.PHONY: help build run test test-race bench verify verify-format verify-vet verify-lint verify-imports verify-generated generate clean
+.PHONY: help build run test test-e2e test-race bench verify verify-format verify-vet verify-lint verify-imports verify-generated generate clean
 
 help: ## List the targets.
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -19,9 +21,13 @@ build: ## Build the programs into bin/.
 run: build ## Start a local cluster and walk through what the managers do.
 	bin/local-cluster up --walk
 
-test: ## Run every test, end-to-end ones included. Needs no root.
+test: ## Run the unit, loop and provider tests. Needs no root.
+	go run ./hack/fetch kube-apiserver kube-controller-manager kubectl moto_server
+	$(GO_TEST) $$(go list ./... | grep -vxF $(addprefix -e $(MODULE)/,$(E2E_PACKAGES)))
+
+test-e2e: ## Run the end-to-end, differential and chaos tests. Needs no root.
 	go run ./hack/fetch kube-apiserver kube-scheduler kube-controller-manager kubectl moto_server
-	go test -vet=off -p $(TEST_JOBS) -timeout 20m ./...
+	$(GO_TEST) $(addprefix ./,$(E2E_PACKAGES))
 
 test-race: ## Run the tests under the race detector. Needs a C compiler.
 	CGO_ENABLED=1 go test -race -timeout 40m ./...

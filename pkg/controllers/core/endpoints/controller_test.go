@@ -89,7 +89,8 @@ func TestAFlapUnderADelayedWatchAndAConflictEndsReady(t *testing.T) {
 	s.Pods.EditStatus("p2", unready)
 	s.Pods.EditStatus("p1", ready)
 	s.Pods.EditStatus("p2", ready)
-	s.Pods.Delete("p9")
+	// A deletion would be two events, and the held watch lets each Service have only one write.
+	s.Pods.Edit("p9", func(pod *v1.Pod) { pod.Labels = nil })
 	s.Eventually("the flap is over", s.lists("p1?", "p2"))
 	p.WaitForSyncs(5)
 	var conflicts sync.Map
