@@ -1,24 +1,35 @@
 package programs
 
 import (
+	"cmp"
 	"fmt"
+	"os"
+	"regexp"
 	"runtime"
+	"strings"
 
 	"github.com/tropopause/tropopause/internal/suggest"
 )
 
 const (
-	// KubernetesVersion is the version of the Kubernetes programs that are fetched.
+	// KubernetesVersion is the newest version that is tested, and the one that is
+	// fetched unless VersionVariable names another.
 	KubernetesVersion = "1.34.3"
-	linterVersion     = "2.12.2"
-	motoVersion       = "5.1.22"
+	// OldestKubernetes is the oldest version that the cloud manager is tested on.
+	OldestKubernetes = "1.31.4"
+	// VersionVariable is the environment variable that picks a Kubernetes version.
+	VersionVariable = "TROPOPAUSE_KUBERNETES_VERSION"
+
+	helmVersion   = "3.19.0"
+	linterVersion = "2.12.2"
+	motoVersion   = "5.1.22"
 
 	kubernetes = "kubernetes"
 	linter     = "golangci-lint"
 )
 
 // program says where one program comes from. Unless it is written in Python, it
-// is statically linked, and so can leave the package that it came in.
+// needs no library but the C one, and so can leave the package that it came in.
 type program struct {
 	name string
 	// The programs of one project and version share a folder.
@@ -35,30 +46,48 @@ type program struct {
 }
 
 // sites are the base addresses of releases.
-type sites struct{ kubernetes, linter string }
+type sites struct{ kubernetes, helm, linter string }
 
 func makersSites() sites {
 	return sites{
 		kubernetes: "https://dl.k8s.io/release",
+		helm:       "https://get.helm.sh",
 		linter:     "https://github.com/golangci/golangci-lint/releases/download",
 	}
 }
 
-func catalog(s sites) []program {
+// kubernetesVersion becomes part of a path, an address and a command line.
+func kubernetesVersion() (string, error) {
+	version := strings.TrimPrefix(strings.TrimSpace(cmp.Or(os.Getenv(VersionVariable), KubernetesVersion)), "v")
+	if !regexp.MustCompile(`^1\.\d{1,3}\.\d{1,3}$`).MatchString(version) {
+		return "", fmt.Errorf("%s is %q: give a whole version, such as %s", VersionVariable, os.Getenv(VersionVariable), OldestKubernetes)
+	}
+	return version, nil
+}
+
+func catalog(s sites, kubeVersion string) []program {
 	kube := func(name, condaPackage string) program {
-		url := fmt.Sprintf("%s/v%s/bin/%s/%s/%s", s.kubernetes, KubernetesVersion, runtime.GOOS, runtime.GOARCH, name)
+		url := fmt.Sprintf("%s/v%s/bin/%s/%s/%s", s.kubernetes, kubeVersion, runtime.GOOS, runtime.GOARCH, name)
 		return program{
-			name: name, project: kubernetes, version: KubernetesVersion,
+			name: name, project: kubernetes, version: kubeVersion,
 			condaPackage: condaPackage, url: url, checksumURL: url + ".sha256",
 		}
 	}
 	release := fmt.Sprintf("%s/v%s/", s.linter, linterVersion)
 	archive := fmt.Sprintf("%s-%s-%s-%s", linter, linterVersion, runtime.GOOS, runtime.GOARCH)
+	platform := runtime.GOOS + "-" + runtime.GOARCH
+	helmURL := fmt.Sprintf("%s/helm-v%s-%s.tar.gz", s.helm, helmVersion, platform)
 	return []program{
 		kube("kube-apiserver", "kubernetes-server"),
 		kube("kube-scheduler", "kubernetes-server"),
 		kube("kube-controller-manager", "kubernetes-server"),
+		kube("kubelet", "kubernetes-node"),
+		kube("kube-proxy", "kubernetes-node"),
 		kube("kubectl", "kubernetes-client"),
+		{
+			name: "helm", project: "helm", version: helmVersion, condaPackage: "kubernetes-helm",
+			url: helmURL, checksumURL: helmURL + ".sha256sum", member: platform + "/helm",
+		},
 		{
 			name: linter, project: linter, version: linterVersion, condaPackage: linter,
 			url:         release + archive + ".tar.gz",
@@ -75,7 +104,7 @@ func catalog(s sites) []program {
 // Kubernetes lists the Kubernetes programs that Find knows.
 func Kubernetes() []string {
 	var names []string
-	for _, p := range catalog(sites{}) {
+	for _, p := range catalog(sites{}, KubernetesVersion) {
 		if p.project == kubernetes {
 			names = append(names, p.name)
 		}
@@ -84,8 +113,12 @@ func Kubernetes() []string {
 }
 
 func lookUp(name string, s sites) (program, error) {
+	version, err := kubernetesVersion()
+	if err != nil {
+		return program{}, err
+	}
 	var names []string
-	for _, p := range catalog(s) {
+	for _, p := range catalog(s, version) {
 		if p.name == name {
 			return p, nil
 		}

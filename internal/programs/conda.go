@@ -31,7 +31,7 @@ func (f finder) fromConda(ctx context.Context, conda string, p program, staging,
 		return nil, err
 	}
 	var staged []string
-	for _, other := range catalog(f.sites) {
+	for _, other := range catalog(f.sites, p.version) {
 		if other.condaPackage != p.condaPackage {
 			continue
 		}

@@ -48,6 +48,7 @@ type machine struct {
 func newMachine(t *testing.T) *machine {
 	m := &machine{files: map[string]http.HandlerFunc{}, path: t.TempDir()}
 	t.Setenv(assetsVariable, "")
+	t.Setenv(VersionVariable, "")
 	t.Setenv("PATH", m.path)
 	t.Setenv("HOME", t.TempDir())
 	t.Setenv("XDG_CACHE_HOME", t.TempDir())
@@ -67,7 +68,7 @@ func newMachine(t *testing.T) *machine {
 		}
 		return new(net.Dialer).DialContext(ctx, network, address)
 	}}
-	m.finder = finder{client: &http.Client{Transport: transport}, sites: sites{site.URL, site.URL}, progress: io.Discard}
+	m.finder = finder{client: &http.Client{Transport: transport}, sites: sites{site.URL, site.URL, site.URL}, progress: io.Discard}
 	return m
 }
 
@@ -115,7 +116,9 @@ func archive(files map[string]string) string {
 }
 
 func TestReleaseAddresses(t *testing.T) {
+	t.Setenv(VersionVariable, "")
 	for name, want := range map[string]string{
+		"helm":    "https://get.helm.sh/helm-v3.19.0-*-*.tar.gz.sha256sum",
 		"kubectl": "https://dl.k8s.io/release/v1.34.3/bin/*/*/kubectl.sha256",
 		linter:    "https://github.com/golangci/golangci-lint/releases/download/v2.12.2/golangci-lint-2.12.2-checksums.txt",
 	} {
@@ -250,4 +253,30 @@ func TestPythonProgramIsInstalledInPlaceAndFoundOnlyWhenWhole(t *testing.T) {
 	m.wantError(t, "moto_server", "has no moto_server")
 	write(t, filepath.Join(m.path, "conda"), strings.Replace(fakeConda, "kube-scheduler", "moto_server", 1))
 	m.wantProgram(t, "moto_server", "--override-channels --channel conda-forge "+packages)
+}
+
+func TestAnotherKubernetesVersionHasItsOwnFolder(t *testing.T) {
+	m := newMachine(t)
+	m.publish("kubectl", "newest")
+	m.wantProgram(t, "kubectl", "newest")
+	t.Setenv(VersionVariable, " v"+OldestKubernetes+"\r")
+	m.publish("kubectl", "oldest")
+	m.wantProgram(t, "kubectl", "oldest")
+	for _, bad := range []string{"1.31", "latest", "1.31.4/../x"} {
+		t.Setenv(VersionVariable, bad)
+		m.wantError(t, "kubectl", VersionVariable+` is "`+bad+`": give a whole version`)
+	}
+}
+
+func TestEveryMissingSystemProgramIsNamedWithItsPackage(t *testing.T) {
+	dir := t.TempDir()
+	write(t, filepath.Join(dir, "runc"), "here")
+	if found, err := findIn([]string{t.TempDir(), dir}, []string{"runc"}); err != nil || found["runc"] != filepath.Join(dir, "runc") {
+		t.Errorf("got %v and %v", found, err)
+	}
+	_, err := findIn([]string{dir}, []string{"ctr", "runc", "containerd", "mkfs.xfs"})
+	const want = "ctr, containerd, mkfs.xfs: not installed; on Debian or Ubuntu, run: apt-get install containerd xfsprogs"
+	if err == nil || err.Error() != want {
+		t.Errorf("got %v, want %s", err, want)
+	}
 }
