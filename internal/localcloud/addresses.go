@@ -17,6 +17,32 @@ const (
 	claimTries = 64
 )
 
+// Bridge joins the instances of a real cloud. Its presence shows that a network
+// namespace is the sandbox, and not the machine's own.
+const Bridge = "tropopause0"
+
+// The addresses of a real cloud, which has a network namespace to itself.
+var (
+	instanceNetwork = netip.MustParsePrefix("10.0.0.0/16")
+	bridgeAddress   = instanceNetwork.Addr().Next()
+	realBlock       = netip.PrefixFrom(instanceNetwork.Addr(), blockBits)
+)
+
+// claimRealBlock first makes sure of the sandbox, so that no folder is created
+// for a cloud that cannot run.
+func claimRealBlock() (netip.Prefix, io.Closer, error) {
+	router, err := openRouter()
+	if err != nil {
+		return realBlock, nil, err
+	}
+	defer router.Close()
+	claim, err := claimBlock(realBlock)
+	if err != nil {
+		return realBlock, nil, fmt.Errorf("another local cloud is running in this sandbox; stop it first: %w", err)
+	}
+	return realBlock, claim, nil
+}
+
 // claimAnyBlock picks a block that no running cloud has. It leaves out
 // 127.0.0.0/16, where the machine's own services are, and 127.255.0.0/16, which
 // ends in the broadcast address.

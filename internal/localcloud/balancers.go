@@ -3,6 +3,7 @@ package localcloud
 import (
 	"cmp"
 	"context"
+	"net/netip"
 	"slices"
 	"strings"
 	"time"
@@ -51,14 +52,26 @@ func (c *Cloud) createBalancer(spec cloudapi.BalancerSpec) (cloudapi.Balancer, e
 	spec.Backends = sortedSet(spec.Backends)
 	p := proxy.New(address, c.checker)
 	p.SetBackends(spec.Backends)
-	if err := p.Configure(spec.BalancerConfig); err != nil {
-		c.addresses.release(address)
-		return cloudapi.Balancer{}, err
+	if err = c.network.addAddress(address); err == nil {
+		err = p.Configure(spec.BalancerConfig)
+	}
+	if err != nil {
+		return cloudapi.Balancer{}, cmp.Or(c.releaseBalancerAddress(address), err)
 	}
 	balancer := cloudapi.Balancer{BalancerSpec: spec, Address: address, Created: time.Now().UTC()}
 	c.balancers.put(spec.Name, balancer)
 	c.proxies[spec.Name] = p
 	return balancer, nil
+}
+
+// releaseBalancerAddress keeps an address that is still the router's from going
+// to an instance.
+func (c *Cloud) releaseBalancerAddress(address netip.Addr) error {
+	if err := c.network.removeAddress(address); err != nil {
+		return err
+	}
+	c.addresses.release(address)
+	return nil
 }
 
 func checkConfig(config cloudapi.BalancerConfig) error {
@@ -138,9 +151,12 @@ func (c *Cloud) deleteBalancer(ref cloudapi.Ref) error {
 	if err := checkOwner(balancerKind, ref.Name, balancer.Tags, ref.IfTags); err != nil {
 		return err
 	}
+	// The ports close first, so that clients still hear that their connections end.
 	c.proxies[ref.Name].Close()
+	if err := c.releaseBalancerAddress(balancer.Address); err != nil {
+		return err
+	}
 	delete(c.proxies, ref.Name)
-	c.addresses.release(balancer.Address)
 	c.balancers.delete(ref.Name)
 	return nil
 }

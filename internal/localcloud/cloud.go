@@ -24,12 +24,16 @@ import (
 type Options struct {
 	// Region defaults to "local".
 	Region string
+	// Real makes routes carry packets and disks appear as devices, for real nodes.
+	// Such a cloud needs root, and runs only where there is a Bridge.
+	Real bool
 }
 
 // identity is what a cloud knows about itself.
 type identity struct {
 	Region string       `json:"region"`
 	Block  netip.Prefix `json:"block"`
+	Real   bool         `json:"real,omitempty"`
 }
 
 // Cloud is a running cloud. Calls of its methods meet no faults and are not counted.
@@ -48,6 +52,8 @@ type Cloud struct {
 	// place, so a copy may be read after mu is released.
 	mu        sync.Mutex
 	closed    bool
+	network   network
+	devices   devices
 	addresses *addressPool
 	instances *table[cloudapi.Instance]
 	balancers *table[cloudapi.Balancer]
@@ -64,11 +70,15 @@ type Cloud struct {
 // The folder appears whole or not at all, so one that has files is for Open.
 func Create(ctx context.Context, dir string, options Options) (*Cloud, error) {
 	return start(ctx, dir, func(c *Cloud) error {
-		c.Region = cmp.Or(options.Region, "local")
+		c.Region, c.Real = cmp.Or(options.Region, "local"), options.Real
 		if err := checkLabel("region", c.Region); err != nil {
 			return err
 		}
-		block, claim, err := claimAnyBlock()
+		claimAddresses := claimAnyBlock
+		if c.Real {
+			claimAddresses = claimRealBlock
+		}
+		block, claim, err := claimAddresses()
 		if err != nil {
 			return err
 		}
@@ -114,6 +124,8 @@ func start(ctx context.Context, dir string, prepare func(*Cloud) error) (*Cloud,
 	c := &Cloud{
 		dir:          dir,
 		faults:       newFaults(),
+		network:      loopbackNetwork{},
+		devices:      noDevices{},
 		liveByName:   map[string]string{},
 		diskByName:   map[string]string{},
 		proxies:      map[string]*proxy.Proxy{},
@@ -121,6 +133,9 @@ func start(ctx context.Context, dir string, prepare func(*Cloud) error) (*Cloud,
 	}
 	c.checker = proxy.NewChecker(c.locate)
 	if err = prepare(c); err == nil {
+		err = c.connectFabric(ctx)
+	}
+	if err == nil {
 		c.resumeBalancers(ctx)
 		err = c.serve(ctx)
 	}
@@ -144,6 +159,9 @@ func (c *Cloud) load() error {
 	c.disks = newTable(store, diskKind, saved.disks)
 
 	c.addresses = newAddressPool(c.Block)
+	if c.Real {
+		c.addresses.reserve(bridgeAddress)
+	}
 	for _, instance := range saved.instances {
 		if instance.State != cloudapi.Terminated {
 			c.liveByName[instance.Name] = instance.ID

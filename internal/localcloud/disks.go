@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/tropopause/tropopause/internal/localcloud/cloudapi"
+	"github.com/tropopause/tropopause/internal/loopdevice"
 )
 
 const maxDiskBytes = 1 << 40
@@ -72,7 +73,7 @@ func (c *Cloud) attachDisk(request cloudapi.Attachment) error {
 	case disk.Zone != instance.Zone:
 		return cloudapi.Errorf(cloudapi.Invalid, "disk %s is in zone %s and instance %s is in %s; use an instance in the disk's zone", disk.ID, disk.Zone, instance.Name, instance.Zone)
 	case disk.AttachedTo == instance.ID && disk.ReadOnly == request.ReadOnly:
-		return nil
+		return c.devices.plug(disk)
 	case disk.AttachedTo != "":
 		return c.errAttached(disk)
 	}
@@ -80,6 +81,9 @@ func (c *Cloud) attachDisk(request cloudapi.Attachment) error {
 		return cloudapi.Errorf(cloudapi.Internal, "the data of disk %s is lost: %v", disk.ID, err)
 	}
 	disk.AttachedTo, disk.ReadOnly = instance.ID, request.ReadOnly
+	if err := c.devices.plug(disk); err != nil {
+		return err
+	}
 	c.disks.put(disk.ID, disk)
 	return nil
 }
@@ -90,23 +94,37 @@ func (c *Cloud) errAttached(disk cloudapi.Disk) error {
 
 func (c *Cloud) detachDisk(request cloudapi.Attachment) error {
 	disk, err := c.disks.get(request.DiskID)
-	if err == nil && disk.AttachedTo == request.InstanceID {
-		c.release(disk)
+	if err != nil || disk.AttachedTo == "" || disk.AttachedTo != request.InstanceID {
+		return err
+	}
+	instance := c.instances.rows[disk.AttachedTo]
+	err = c.release(disk, instance.State != cloudapi.Running)
+	if errors.Is(err, loopdevice.ErrInUse) {
+		return cloudapi.Errorf(cloudapi.Conflict, "disk %s is in use on instance %s; unmount it, or stop the instance", disk.ID, instance.Name)
 	}
 	return err
 }
 
-func (c *Cloud) releaseDisks(instanceID string) {
+func (c *Cloud) eachDiskOf(instanceID string, do func(cloudapi.Disk) error) error {
 	for _, disk := range c.disks.rows {
-		if disk.AttachedTo == instanceID {
-			c.release(disk)
+		if disk.AttachedTo != instanceID {
+			continue
+		}
+		if err := do(disk); err != nil {
+			return err
 		}
 	}
+	return nil
 }
 
-func (c *Cloud) release(disk cloudapi.Disk) {
+// release detaches a disk. Unless its instance is off, it must not be in use.
+func (c *Cloud) release(disk cloudapi.Disk, off bool) error {
+	if err := c.devices.unplug(disk, off); err != nil {
+		return err
+	}
 	disk.AttachedTo, disk.ReadOnly = "", false
 	c.disks.put(disk.ID, disk)
+	return nil
 }
 
 func (c *Cloud) growDisk(request cloudapi.GrowRequest) (cloudapi.Disk, error) {
@@ -123,6 +141,9 @@ func (c *Cloud) growDisk(request cloudapi.GrowRequest) (cloudapi.Disk, error) {
 	disk.Bytes = max(request.Bytes, file.Size())
 	if err := os.Truncate(path, disk.Bytes); err != nil {
 		return cloudapi.Disk{}, cloudapi.Errorf(cloudapi.Exhausted, "growing disk %s: %v", disk.ID, err)
+	}
+	if err := c.devices.resize(disk); err != nil {
+		return cloudapi.Disk{}, err
 	}
 	c.disks.put(disk.ID, disk)
 	return disk, nil

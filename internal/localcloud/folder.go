@@ -24,6 +24,7 @@ const (
 	providerTokenFile = "provider.token"
 	adminTokenFile    = "admin.token"
 	disksFolder       = "disks"
+	guestsFolder      = "guests"
 )
 
 func checkPlatform() error {

@@ -127,6 +127,10 @@ func (c *Cloud) createInstance(spec cloudapi.InstanceSpec) (cloudapi.Instance, e
 		Addresses:    []netip.Addr{address},
 		Created:      time.Now().UTC(),
 	}
+	if err := c.devices.addGuest(instance.ID); err != nil {
+		c.addresses.release(address)
+		return cloudapi.Instance{}, err
+	}
 	c.instances.put(instance.ID, instance)
 	c.liveByName[spec.Name] = instance.ID
 	return instance, nil
@@ -165,14 +169,31 @@ func (c *Cloud) setInstanceState(request cloudapi.StateRequest) error {
 		return err
 	case instance.State == cloudapi.Terminated:
 		return cloudapi.Errorf(cloudapi.Conflict, "instance %s is terminated, which is final", instance.Name)
-	case request.State == cloudapi.Terminated:
+	}
+	if err := c.eachDiskOf(instance.ID, c.devices.reset); err != nil {
+		return err
+	}
+	if request.State == cloudapi.Terminated {
+		if err := c.dismantle(instance.ID); err != nil {
+			return err
+		}
 		c.addresses.release(instance.Addresses...)
 		instance.Addresses = nil
 		delete(c.liveByName, instance.Name)
-		c.releaseDisks(instance.ID)
 	}
 	instance.State = request.State
 	c.instances.put(instance.ID, instance)
 	c.announce(instance.ID)
 	return nil
+}
+
+// dismantle takes an instance's routes and disks from it.
+func (c *Cloud) dismantle(id string) error {
+	if err := c.blackholeRoutes(id); err != nil {
+		return err
+	}
+	if err := c.eachDiskOf(id, func(disk cloudapi.Disk) error { return c.release(disk, true) }); err != nil {
+		return err
+	}
+	return c.devices.removeGuest(id)
 }

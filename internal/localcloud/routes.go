@@ -1,6 +1,7 @@
 package localcloud
 
 import (
+	"net/netip"
 	"time"
 
 	"github.com/tropopause/tropopause/internal/localcloud/cloudapi"
@@ -16,6 +17,9 @@ func (c *Cloud) createRoute(spec cloudapi.RouteSpec) (cloudapi.Route, error) {
 	}
 	instance, err := c.liveInstance(spec.InstanceID)
 	if err != nil {
+		return cloudapi.Route{}, err
+	}
+	if err := c.network.setRoute(spec.Destination, nextHop(instance)); err != nil {
 		return cloudapi.Route{}, err
 	}
 	route := cloudapi.Route{RouteSpec: spec, InstanceName: instance.Name, Created: time.Now().UTC()}
@@ -41,6 +45,19 @@ func (c *Cloud) markBlackhole(route *cloudapi.Route) {
 	route.Blackhole = c.instances.rows[route.InstanceID].State == cloudapi.Terminated
 }
 
+// blackholeRoutes keeps an instance's traffic from whoever gets its address next.
+func (c *Cloud) blackholeRoutes(instanceID string) error {
+	for _, route := range c.routes.rows {
+		if route.InstanceID != instanceID {
+			continue
+		}
+		if err := c.network.setRoute(route.Destination, netip.Addr{}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func (c *Cloud) deleteRoute(ref cloudapi.RouteRef) error {
 	key := ref.Destination.String()
 	route, err := c.routes.get(key)
@@ -51,6 +68,9 @@ func (c *Cloud) deleteRoute(ref cloudapi.RouteRef) error {
 		return cloudapi.Errorf(cloudapi.NotFound, "no route leads %s to instance %s", key, ref.IfInstanceID)
 	}
 	if err := checkOwner(routeKind, key, route.Tags, ref.IfTags); err != nil {
+		return err
+	}
+	if err := c.network.removeRoute(route.Destination); err != nil {
 		return err
 	}
 	c.routes.delete(key)

@@ -103,7 +103,8 @@ func (c *Client) AttachDisk(ctx context.Context, attachment Attachment) error {
 	return c.do(ctx, OpAttachDisk, attachment)
 }
 
-// DetachDisk does nothing unless the disk is attached to this instance.
+// DetachDisk does nothing unless the disk is attached to this instance. It fails
+// with Conflict while a running instance has the disk mounted or open.
 func (c *Client) DetachDisk(ctx context.Context, diskID, instanceID string) error {
 	return c.do(ctx, OpDetachDisk, Attachment{DiskID: diskID, InstanceID: instanceID})
 }
