@@ -79,14 +79,14 @@ func TestWithItsComplementEachLoopOfAKubeadmClusterRunsOnce(t *testing.T) {
 		t.Errorf("the default controllers (-stock +declared):\n%s", diff)
 	}
 
+	// A second --controllers would add to the first.
+	rest := slices.DeleteFunc(kubeadm, func(arg string) bool { return strings.HasPrefix(arg, "--controllers=") })
 	// The second splits two loops that were once one.
 	for _, controllers := range []string{"*", "*,-taint-eviction-controller,-replicaset"} {
-		args := append(slices.Clone(kubeadm), "--leader-elect-resource-name=tropopause", "--controllers="+controllers)
+		args := append(slices.Clone(rest), "--leader-elect-resource-name=tropopause", "--controllers="+controllers+",bootstrapsigner,tokencleaner")
 		ours := env.Start(command, args...)
 		complement := looptest.Must(invoke(t, append([]string{"complement"}, args...)...))(t)
-		// A second --controllers would add to the first.
-		rest := slices.DeleteFunc(slices.Clone(kubeadm), func(arg string) bool { return strings.HasPrefix(arg, "--controllers=") })
-		together := startedByStock(t, env, append(rest, "--controllers="+complement)...)
+		together := startedByStock(t, env, append(slices.Clone(rest), "--controllers="+complement)...)
 		for _, loop := range looptest.Must(ours.Loops())(t) {
 			if loop.State == loopstatus.Running {
 				together = append(together, loop.Name)

@@ -85,7 +85,7 @@ func stockFlags() *pflag.FlagSet {
 	}
 	for _, name := range []string{
 		"cloud-config", "cloud-provider", "cluster-name", "emulated-version", "external-cloud-volume-plugin",
-		"route-reconciliation-period", "concurrent-service-syncs", "cluster-signing-cert-file", "cluster-signing-duration",
+		"node-sync-period", "route-reconciliation-period", "concurrent-service-syncs", "cluster-signing-cert-file", "cluster-signing-duration",
 		"cluster-signing-key-file", "cluster-signing-kube-apiserver-client-cert-file",
 		"cluster-signing-kube-apiserver-client-key-file", "cluster-signing-kubelet-client-cert-file",
 		"cluster-signing-kubelet-client-key-file", "cluster-signing-kubelet-serving-cert-file",

@@ -137,16 +137,20 @@ func TestTheComplementOfACommandLine(t *testing.T) {
 		return " --enable-leader-migration --leader-migration-config=" + path
 	}
 	for args, want := range map[string]string{
-		"--controllers=nodeipam,namespace":                       `^\*,-namespace-controller,-node-ipam-controller$`,
-		"--controllers=-nodeipam,node-ipam-controller,job":       `^\*$`,
-		"--controllers=tokencleaner,-bootstrapsigner":            `^\*,token-cleaner-controller$`,
-		"--controllers=nodeipam --enable-leader-migration":       `^\*,-node-ipam-controller$`,
-		"--controllers=nodeipam" + migration("another-manager"):  `^\*,-node-ipam-controller$`,
-		"--controllers=nodeipam" + migration("*"):                `node-ipam-controller under the lease moving`,
-		"--feature-gates=SeparateTaintEvictionController=false":  `runs taint-eviction-controller inside another`,
-		"--controllers=job --feature-gates=HPAScaleToZero=false": `^\*$`,
-		"--feature-gates=HPAScaleToZero":                         `write NAME=true or NAME=false`,
-		"--controllers=statefullset":                             `unknown controller "statefullset": did you mean "statefulset"`,
+		"--controllers=nodeipam,namespace":                                       `^\*,-namespace-controller,-node-ipam-controller$`,
+		"--controllers=-nodeipam,node-ipam-controller,job":                       `^\*$`,
+		"--controllers=tokencleaner,-bootstrapsigner":                            `^\*,token-cleaner-controller$`,
+		"--controllers=nodeipam --enable-leader-migration":                       `^\*,-node-ipam-controller$`,
+		"--controllers=nodeipam" + migration("another-manager"):                  `^\*,-node-ipam-controller$`,
+		"--controllers=nodeipam" + migration("*"):                                `node-ipam-controller under the lease moving`,
+		"--feature-gates=SeparateTaintEvictionController=false":                  `runs taint-eviction-controller inside another`,
+		"--controllers=job --feature-gates=HPAScaleToZero=false":                 `^\*$`,
+		"--feature-gates=HPAScaleToZero":                                         `write NAME=true or NAME=false`,
+		"--controllers=*,tokencleaner --controllers=deployment":                  `deployment does not replace the other --controllers`,
+		"--controllers=replicaset --controllers=*":                               `replicaset does not replace the other --controllers`,
+		"--controllers=* --controllers=-deployment --controllers=tokencleaner":   `^\*,-daemonset-controller,-endpoints-controller,.*,token-cleaner-controller$`,
+		"--controllers=deployment --controllers=replicaset --node-sync-period=0": `^\*,-deployment-controller,-replicaset-controller$`,
+		"--controllers=statefullset":                                             `unknown controller "statefullset": did you mean "statefulset"`,
 	} {
 		got, err := invoke(t, append([]string{"complement"}, strings.Fields(args)...)...)
 		if err != nil {
@@ -154,6 +158,26 @@ func TestTheComplementOfACommandLine(t *testing.T) {
 		}
 		if !regexp.MustCompile(want).MatchString(got) {
 			t.Errorf("%s gives %s, want %s", args, got, want)
+		}
+	}
+}
+
+func TestTheComplementWarnsOfFlagsThatWouldLeaveLoopsToNobody(t *testing.T) {
+	for args, want := range map[string]string{
+		"--leader-elect-resource-name=ours":                                `^$`,
+		"--allow-uncovered-controllers":                                    `^Warning: with the same lease .* --leader-elect-resource-name\n$`,
+		"--leader-elect-resource-name=ours --concurrent-namespace-syncs=0": `^Warning: .* would not start .* --concurrent-namespace-syncs is 0`,
+	} {
+		var out, warnings bytes.Buffer
+		cmd := command()
+		cmd.SetOut(&out)
+		cmd.SetErr(&warnings)
+		cmd.SetArgs(append(strings.Fields(args), "complement", "--controllers=namespace"))
+		if err := cmd.ExecuteContext(t.Context()); err != nil || out.String() != "*,-namespace-controller\n" {
+			t.Errorf("%s prints %q, %v", args, &out, err)
+		}
+		if !regexp.MustCompile(want).Match(warnings.Bytes()) {
+			t.Errorf("%s warns %q, want %s", args, &warnings, want)
 		}
 	}
 }

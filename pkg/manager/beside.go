@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	cliflag "k8s.io/component-base/cli/flag"
 
@@ -19,15 +20,50 @@ func (c *StockController) answersTo(name string) bool {
 	return name == c.Name || slices.Contains(c.Aliases, name)
 }
 
+// controllerLists is --controllers, and remembers each use of the flag apart.
+type controllerLists struct {
+	pflag.Value
+	uses [][]string
+}
+
+func (l *controllerLists) wrap(flag *pflag.Flag) { l.Value, flag.Value = flag.Value, l }
+
+// Set adds to the earlier uses, as in the stock manager.
+func (l *controllerLists) Set(list string) error {
+	l.uses = append(l.uses, strings.Split(strings.ReplaceAll(list, " ", ""), ","))
+	return l.Value.Set(list)
+}
+
+// checkNarrowing catches a list that was added to a command line with *, such as kubeadm's,
+// in the belief that it replaces it. Beside that list's complement, loops would run twice.
+func (l *controllerLists) checkNarrowing(m *Manager) error {
+	hasStar := func(use []string) bool { return slices.Contains(use, "*") }
+	if !slices.ContainsFunc(l.uses, hasStar) {
+		return nil
+	}
+	for _, use := range l.uses {
+		namesDefault := func(c Controller) bool { return !c.OffByDefault && slices.ContainsFunc(use, c.answersTo) }
+		if !hasStar(use) && slices.ContainsFunc(m.Controllers, namesDefault) {
+			return fmt.Errorf("--controllers=%s does not replace the other --controllers, whose * would still run every loop: keep only one of them",
+				strings.Join(use, ","))
+		}
+	}
+	return nil
+}
+
 func (s *selection) has(name string) bool {
 	return slices.ContainsFunc(s.slots, func(slot *slot) bool { return slot.controller.Name == name })
+}
+
+func (o *options) takesStockLease() bool {
+	election := o.generic.LeaderElection
+	return election.LeaderElect && election.ResourceName == o.manager.Name && election.ResourceNamespace == metav1.NamespaceSystem
 }
 
 // displaced names the default stock loops that stop when this process leads, because
 // it takes the stock manager's lease and does not run them.
 func (s *selection) displaced(o *options) []string {
-	election := o.generic.LeaderElection
-	if !election.LeaderElect || election.ResourceName != o.manager.Name || election.ResourceNamespace != metav1.NamespaceSystem {
+	if !o.takesStockLease() {
 		return nil
 	}
 	var names []string
@@ -91,6 +127,13 @@ func newComplementCommand(o *options, columns int) *cobra.Command {
 			value, err := selected.complement(o)
 			if err != nil {
 				return err
+			}
+			// The stock manager is changed first, so these loops would then run nowhere.
+			if err := selected.validateControllers(); err != nil {
+				cmd.PrintErrln("Warning: this manager would not start with these flags:", err)
+			}
+			if o.takesStockLease() {
+				cmd.PrintErrln("Warning: with the same lease only one of the two managers would run: give this one another --leader-elect-resource-name")
 			}
 			_, err = fmt.Fprintln(cmd.OutOrStdout(), value)
 			return err

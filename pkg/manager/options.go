@@ -52,6 +52,7 @@ type options struct {
 	version          string
 	allowUncovered   bool
 	gates            stockGates
+	controllerLists  controllerLists
 
 	flags cliflag.NamedFlagSets
 	// inert are stock flags that are accepted and have no effect.
@@ -117,6 +118,7 @@ func (o *options) addFlags() {
 	utilfeature.DefaultMutableFeatureGate.AddFlag(generic)
 	if len(m.StockControllers) > 0 {
 		o.gates.wrap(generic.Lookup("feature-gates"))
+		o.controllerLists.wrap(generic.Lookup("controllers"))
 		generic.BoolVar(&o.allowUncovered, allowUncoveredFlag, false,
 			"Take the stock manager's lease although some of its default controllers do not run here, and so will run nowhere.")
 	}

@@ -25,19 +25,24 @@ func (o *options) selectAndValidate() (*selection, error) {
 	selected, err := o.selectControllers()
 	problems := []error{err, o.validate()}
 	if err == nil {
-		problems = append(problems, selected.guardStockLease(o))
-		for _, s := range selected.slots {
-			if validate := s.controller.Validate; validate != nil {
-				problems = append(problems, validate())
-			}
-		}
+		problems = append(problems, selected.guardStockLease(o), selected.validateControllers())
 	}
 	return selected, errors.Join(problems...)
 }
 
+func (s *selection) validateControllers() error {
+	var problems []error
+	for _, slot := range s.slots {
+		if validate := slot.controller.Validate; validate != nil {
+			problems = append(problems, validate())
+		}
+	}
+	return errors.Join(problems...)
+}
+
 func (o *options) selectControllers() (*selection, error) {
 	wanted, uncovered, err := choose(o.manager, o.generic.Controllers)
-	if err != nil {
+	if err := cmp.Or(err, o.controllerLists.checkNarrowing(o.manager)); err != nil {
 		return nil, err
 	}
 	s := &selection{uncovered: uncovered}
