@@ -14,10 +14,6 @@ import (
 	"github.com/tropopause/tropopause/pkg/manager"
 )
 
-// RepairDelay is how long a loop waits to look again at an object of its own that has
-// changed. It keeps the echo of a write out of the way, and a fight with another writer slow.
-const RepairDelay = 500 * time.Millisecond
-
 // Watch queues a Service when it changes, and one batch period after a change to its pods.
 func Watch(loop *manager.Loop, worker *manager.Worker[cache.ObjectName], batchPeriod time.Duration) (*Index, error) {
 	core := loop.Informers.Core().V1()

@@ -6,6 +6,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -24,9 +26,19 @@ import (
 	"github.com/tropopause/tropopause/pkg/manager"
 )
 
+const (
+	createFailure = "FailedToCreateEndpoint"
+	updateFailure = "FailedToUpdateEndpoint"
+)
+
+// leftoverAge is how long Endpoints may wait for their Service. A restore creates them first.
+const leftoverAge = 5 * time.Minute
+
 // Controller declares the loop.
-func Controller() manager.Controller {
-	o := &options{}
+func Controller() manager.Controller { return declare(leftoverAge) }
+
+func declare(leftoverAge time.Duration) manager.Controller {
+	o := &options{leftoverAge: leftoverAge}
 	return manager.Controller{
 		Name:        "endpoints-controller",
 		Aliases:     []string{"endpoint"},
@@ -51,6 +63,7 @@ func Controller() manager.Controller {
 type options struct {
 	concurrency int32
 	batchPeriod time.Duration
+	leftoverAge time.Duration
 }
 
 func (o *options) addFlags(flags *pflag.FlagSet) {
@@ -71,16 +84,19 @@ func (o *options) validate() error {
 }
 
 type controller struct {
+	*options
 	loop      *manager.Loop
 	services  corelisters.ServiceLister
 	endpoints corelisters.EndpointsLister
 	index     *servicepods.Index
 	triggers  *endpointutil.TriggerTimeTracker
+	repairs   servicepods.Repairs
 }
 
 func (o *options) setup(_ context.Context, loop *manager.Loop) (err error) {
 	core := loop.Informers.Core().V1()
 	c := &controller{
+		options:   o,
 		loop:      loop,
 		services:  core.Services().Lister(),
 		endpoints: core.Endpoints().Lister(),
@@ -91,7 +107,7 @@ func (o *options) setup(_ context.Context, loop *manager.Loop) (err error) {
 		name := cache.MetaObjectToName(cmp.Or(after, before))
 		service, _ := c.services.Services(name.Namespace).Get(name.Name) // Nil if there is none.
 		if servicepods.Selects(service) {
-			worker.AddAfter(name, max(servicepods.RepairDelay, o.batchPeriod))
+			worker.AddAfter(name, max(c.repairs.Delay(name, after != nil), o.batchPeriod))
 		} else if managed(after) {
 			worker.Add(name)
 		}
@@ -106,6 +122,7 @@ func (c *controller) sync(ctx context.Context, name cache.ObjectName) error {
 	current, _ := c.endpoints.Endpoints(name.Namespace).Get(name.Name)
 	if !servicepods.Selects(service) {
 		c.triggers.DeleteService(name.Namespace, name.Name)
+		c.repairs.NoteAltered(name, false)
 		if service == nil && managed(current) && current.DeletionTimestamp == nil {
 			return c.deleteLeftover(ctx, current)
 		}
@@ -116,40 +133,51 @@ func (c *controller) sync(ctx context.Context, name cache.ObjectName) error {
 	triggered := c.triggers.ComputeEndpointLastChangeTriggerTime(name.Namespace, service, pods)
 	wanted := reconciled(current, service, pods)
 	if wanted == nil {
+		c.repairs.NoteAltered(name, false)
 		return nil
 	}
 	servicepods.SetTriggerTime(&wanted.ObjectMeta, triggered)
-	if current == nil {
-		return manager.Warn(service, "FailedToCreateEndpoint", c.create(ctx, wanted))
+	written, err := c.write(ctx, service, current, wanted)
+	if written == nil {
+		return err
 	}
-	return manager.Warn(current, "FailedToUpdateEndpoint", c.update(ctx, wanted))
+	c.loop.Wrote(ctx, written)
+	sameLists := slices.EqualFunc(sorted(written.Subsets), sorted(wanted.Subsets), sameSubset)
+	c.repairs.NoteAltered(name, !sameLists || !maps.Equal(written.Labels, wanted.Labels))
+	if !sameLists {
+		return manager.Stuck(manager.Warn(written, updateFailure,
+			fmt.Errorf("admission changed the addresses or ports of Endpoints %s: exempt those", name)))
+	}
+	return nil
 }
 
-func (c *controller) create(ctx context.Context, wanted *v1.Endpoints) error {
-	written, err := c.loop.Client.CoreV1().Endpoints(wanted.Namespace).Create(ctx, wanted, metav1.CreateOptions{})
+// write returns neither Endpoints nor an error if there is nothing to be done.
+func (c *controller) write(ctx context.Context, service *v1.Service, current, wanted *v1.Endpoints) (*v1.Endpoints, error) {
+	client := c.loop.Client.CoreV1().Endpoints(wanted.Namespace)
+	if current != nil {
+		written, err := client.Update(ctx, wanted, metav1.UpdateOptions{})
+		if err != nil {
+			return nil, manager.Warn(current, updateFailure, fmt.Errorf("updating Endpoints %s: %w", klog.KObj(wanted), err))
+		}
+		return written, nil
+	}
+	written, err := client.Create(ctx, wanted, metav1.CreateOptions{})
 	switch {
 	case apierrors.HasStatusCause(err, v1.NamespaceTerminatingCause), apierrors.IsAlreadyExists(err):
 		// If they exist, the watch will bring them, and another sync.
-		return nil
+		return nil, nil
 	case err != nil:
-		return fmt.Errorf("creating Endpoints %s: %w", klog.KObj(wanted), err)
+		return nil, manager.Warn(service, createFailure, fmt.Errorf("creating Endpoints %s: %w", klog.KObj(wanted), err))
 	}
-	c.loop.Wrote(ctx, written)
-	return nil
-}
-
-func (c *controller) update(ctx context.Context, wanted *v1.Endpoints) error {
-	written, err := c.loop.Client.CoreV1().Endpoints(wanted.Namespace).Update(ctx, wanted, metav1.UpdateOptions{})
-	if err != nil {
-		return fmt.Errorf("updating Endpoints %s: %w", klog.KObj(wanted), err)
-	}
-	c.loop.Wrote(ctx, written)
-	return nil
+	return written, nil
 }
 
 // deleteLeftover mends a race: the API server deletes Endpoints with their Service, and a
 // loop that has not heard yet makes them again.
 func (c *controller) deleteLeftover(ctx context.Context, leftover *v1.Endpoints) error {
+	if wait := c.leftoverAge - time.Since(leftover.CreationTimestamp.Time); wait > 0 {
+		return manager.Wait(wait, "the Service may be yet to come")
+	}
 	core := c.loop.Client.CoreV1()
 	_, err := core.Services(leftover.Namespace).Get(ctx, leftover.Name, metav1.GetOptions{})
 	if err == nil {

@@ -17,6 +17,7 @@ import (
 	"github.com/tropopause/tropopause/internal/looptest"
 	vt "github.com/tropopause/tropopause/internal/volumetest"
 	"github.com/tropopause/tropopause/pkg/controllers/core/endpointslice"
+	"github.com/tropopause/tropopause/pkg/manager"
 )
 
 func TestListsFollowPodsNodesAndServices(t *testing.T) {
@@ -139,13 +140,18 @@ func TestOnlyItsOwnLeftoversAreDeleted(t *testing.T) {
 	leave("by-hand", nil)
 	s.addPod(1)
 	s.services.Create(newService("web"))
-	for name, manager := range map[string]string{"of-a-namesake": "endpointslice-controller.k8s.io", "foreign": "example.com"} {
+	for name, managedBy := range map[string]string{"of-a-namesake": "endpointslice-controller.k8s.io", "foreign": "example.com"} {
 		s.slices.Create(&discoveryv1.EndpointSlice{AddressType: discoveryv1.AddressTypeIPv4, ObjectMeta: metav1.ObjectMeta{
-			Name: name, Labels: map[string]string{discoveryv1.LabelServiceName: "web", discoveryv1.LabelManagedBy: manager},
+			Name: name, Labels: map[string]string{discoveryv1.LabelServiceName: "web", discoveryv1.LabelManagedBy: managedBy},
 		}})
 	}
 	p := s.Start(bothLoops())
-	s.Eventually("the leftovers go", func() error { return errors.Join(s.endpoints.Gone("old")(), s.slices.Gone("of-a-namesake")()) })
+	s.Eventually("the leftover slice goes", s.slices.Gone("of-a-namesake"))
+	p.Settle()
+	s.endpoints.Get("old") // It may be part of a restore.
+	p.Stop()
+	p = s.Start(looptest.Only(func() manager.Controller { return declare(0) }))
+	s.Eventually("the leftover Endpoints go", s.endpoints.Gone("old"))
 
 	defer p.HoldWatch("services")()
 	s.services.Create(newService("unseen"))
@@ -185,7 +191,7 @@ func TestARefusedWriteIsReportedAndHoldsUpNothingElse(t *testing.T) {
 
 func TestSlicesThatAdmissionDisguisesDoNotPileUp(t *testing.T) {
 	s := newScene(t, looptest.New(t))
-	s.stripLabelsOfNewSlices()
+	s.alter(func(string) string { return `{"op":"add","path":"/metadata/labels","value":{}}` })
 	s.services.Create(newService("web"))
 	p := s.Start(looptest.Only(endpointslice.Controller))
 	if event := s.WaitForEvent("web", "FailedToUpdateEndpointSlices"); !strings.Contains(event.Message, "admission changed") {
@@ -194,6 +200,32 @@ func TestSlicesThatAdmissionDisguisesDoNotPileUp(t *testing.T) {
 	s.Eventually("it has tried three times", vt.Equal(func() bool { return len(p.Writes()) >= 6 }, true))
 	if left := s.allSlices(); len(left) > 1 {
 		t.Errorf("%d slices are left", len(left))
+	}
+}
+
+func TestListsThatAdmissionAltersAreReportedAndNotFoughtOver(t *testing.T) {
+	s := newScene(t, looptest.New(t))
+	s.addPod(1)
+	s.alter(func(kind string) string {
+		return `{"op":"add","path":"/` + map[string]string{"Endpoints": "subsets", "EndpointSlice": "endpoints"}[kind] + `","value":[]}`
+	})
+	s.services.Create(newService("web"))
+	p := s.Start(bothLoops())
+	for _, reason := range []string{updateFailure, "FailedToUpdateEndpointSlices"} {
+		if event := s.WaitForEvent("web", reason); !strings.Contains(event.Message, "admission changed") {
+			t.Errorf("%s says %q", reason, event.Message)
+		}
+	}
+	// Each repair of this other Service takes as long as a round of the fight would.
+	s.services.Create(newService("clock", func(service *v1.Service) { service.Spec.Selector["app"] = "none" }))
+	for range 5 {
+		s.Eventually("the other Endpoints are made", func() error {
+			return s.Client.CoreV1().Endpoints(metav1.NamespaceDefault).Delete(t.Context(), "clock", metav1.DeleteOptions{})
+		})
+	}
+	updates := slices.DeleteFunc(p.Writes(), func(r looptest.Request) bool { return r.Verb != "update" || !strings.HasPrefix(r.Name, "web") })
+	if len(updates) > 2 { // The echo of each create may come before its answer.
+		t.Errorf("it went on writing: %v", updates)
 	}
 }
 

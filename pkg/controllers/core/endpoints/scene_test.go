@@ -124,8 +124,9 @@ func (s scene) terminate(name string) {
 	}
 }
 
-// stripLabelsOfNewSlices returns once a webhook that does so is in force.
-func (s scene) stripLabelsOfNewSlices() {
+// alter returns once a webhook applies a JSON patch to every write of Endpoints and slices. It
+// also adds an annotation that differs each time, so that no write is without effect.
+func (s scene) alter(patch func(kind string) string) {
 	t := s.T
 	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		var review admissionv1.AdmissionReview
@@ -134,7 +135,8 @@ func (s scene) stripLabelsOfNewSlices() {
 		}
 		review.Response = &admissionv1.AdmissionResponse{
 			UID: review.Request.UID, Allowed: true, PatchType: new(admissionv1.PatchTypeJSONPatch),
-			Patch: []byte(`[{"op":"add","path":"/metadata/labels","value":{"stripped":"yes"}}]`),
+			Patch: fmt.Appendf(nil, `[{"op":"add","path":"/metadata/annotations","value":{"altered":%q}},%s]`,
+				review.Request.UID, patch(review.Request.Kind.Kind)),
 		}
 		_ = json.NewEncoder(w).Encode(review) // The API server reports a broken reply.
 	}))
@@ -148,16 +150,16 @@ func (s scene) stripLabelsOfNewSlices() {
 			AdmissionReviewVersions: []string{"v1"},
 			SideEffects:             new(registrationv1.SideEffectClassNone),
 			Rules: []registrationv1.RuleWithOperations{{
-				Operations: []registrationv1.OperationType{registrationv1.Create},
-				Rule:       registrationv1.Rule{APIGroups: []string{discoveryv1.GroupName}, APIVersions: []string{"v1"}, Resources: []string{"endpointslices"}},
+				Operations: []registrationv1.OperationType{registrationv1.Create, registrationv1.Update},
+				Rule:       registrationv1.Rule{APIGroups: []string{"*"}, APIVersions: []string{"v1"}, Resources: []string{"endpoints", "endpointslices"}},
 			}},
 		}},
 	}, metav1.CreateOptions{}))(t)
-	s.Eventually("the webhook is in force", vt.Equal(func() string {
+	s.Eventually("the webhook is in force", vt.Equal(func() bool {
 		probe := &discoveryv1.EndpointSlice{ObjectMeta: metav1.ObjectMeta{Name: "probe"}, AddressType: discoveryv1.AddressTypeIPv4}
 		dryRun := metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}
-		return looptest.Must(s.Client.DiscoveryV1().EndpointSlices(metav1.NamespaceDefault).Create(t.Context(), probe, dryRun))(t).Labels["stripped"]
-	}, "yes"))
+		return looptest.Must(s.Client.DiscoveryV1().EndpointSlices(metav1.NamespaceDefault).Create(t.Context(), probe, dryRun))(t).Annotations["altered"] != ""
+	}, true))
 }
 
 func (s scene) allEndpoints() []v1.Endpoints {

@@ -104,6 +104,7 @@ type controller struct {
 	planner  *planner
 	triggers *endpointutil.TriggerTimeTracker
 	notices  *reminder.Recorder
+	repairs  servicepods.Repairs
 
 	worker *manager.Worker[cache.ObjectName]
 	zones  *manager.Worker[string]
@@ -163,7 +164,7 @@ func (c *controller) sliceChanged(before, after *discoveryv1.EndpointSlice) {
 			continue
 		}
 		if name, ok := serviceOf(slice); ok {
-			c.worker.AddAfter(name, max(servicepods.RepairDelay, c.batchPeriod))
+			c.worker.AddAfter(name, max(c.repairs.Delay(name, after != nil), c.batchPeriod))
 		}
 	}
 }

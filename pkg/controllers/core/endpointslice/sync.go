@@ -9,11 +9,13 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/endpointslice/metrics"
 	"k8s.io/klog/v2"
+	"k8s.io/utils/ptr"
 
 	"github.com/tropopause/tropopause/internal/servicepods"
 	"github.com/tropopause/tropopause/pkg/manager"
@@ -26,6 +28,7 @@ func (c *controller) sync(ctx context.Context, name cache.ObjectName) error {
 	if !servicepods.Selects(service) {
 		// The slices of a deleted Service are the garbage collector's.
 		c.planner.forget(name)
+		c.repairs.NoteAltered(name, false)
 		c.triggers.DeleteService(name.Namespace, name.Name)
 		return nil
 	}
@@ -60,6 +63,7 @@ func (c *controller) apply(ctx context.Context, p *plan) error {
 	client := c.loop.Client.DiscoveryV1().EndpointSlices(p.service.Namespace)
 	var failures []error
 	var written []*discoveryv1.EndpointSlice
+	altered := false
 	for _, slice := range p.create {
 		created, err := c.create(ctx, p.service, slice)
 		if apierrors.HasStatusCause(err, v1.NamespaceTerminatingCause) {
@@ -68,18 +72,19 @@ func (c *controller) apply(ctx context.Context, p *plan) error {
 			failures = append(failures, err)
 			break
 		}
-		written = append(written, created)
+		written, altered = append(written, created), altered || !sameLists(slice, created)
 	}
 	for _, slice := range p.update {
 		updated, err := client.Update(ctx, slice, metav1.UpdateOptions{})
 		if err == nil {
 			c.loop.Wrote(ctx, updated)
-			written = append(written, updated)
+			written, altered = append(written, updated), altered || !sameLists(slice, updated)
 		} else if !apierrors.IsNotFound(err) || apierrors.IsUnexpectedServerError(err) {
 			// One that is gone brings another sync, through the watch.
 			failures = append(failures, fmt.Errorf("updating EndpointSlice %s: %w", klog.KObj(slice), err))
 		}
 	}
+	c.repairs.NoteAltered(cache.MetaObjectToName(p.service), altered)
 	if len(written) < len(p.create)+len(p.update) {
 		// Only if all are conflicts is there nothing to report.
 		if i := slices.IndexFunc(failures, func(err error) bool { return !apierrors.IsConflict(err) }); i >= 0 {
@@ -93,8 +98,20 @@ func (c *controller) apply(ctx context.Context, p *plan) error {
 	if err := errors.Join(failures...); err != nil {
 		return err
 	}
+	if altered {
+		return manager.Stuck(fmt.Errorf("admission changed the endpoints or ports of an EndpointSlice of Service %s: exempt those", klog.KObj(p.service)))
+	}
 	c.planner.applied(p, written)
 	return nil
+}
+
+// sameLists leaves hints out, which are the server's to drop and some webhooks' to set.
+func sameLists(sent, stored *discoveryv1.EndpointSlice) bool {
+	return equality.Semantic.DeepEqual(sent.Ports, stored.Ports) &&
+		slices.EqualFunc(sent.Endpoints, stored.Endpoints, func(a, b discoveryv1.Endpoint) bool {
+			return slices.Equal(a.Addresses, b.Addresses) && ptr.Equal(a.Conditions.Ready, b.Conditions.Ready) &&
+				ptr.Equal(a.Conditions.Serving, b.Conditions.Serving) && ptr.Equal(a.Conditions.Terminating, b.Conditions.Terminating)
+		})
 }
 
 func (c *controller) create(ctx context.Context, service *v1.Service, slice *discoveryv1.EndpointSlice) (*discoveryv1.EndpointSlice, error) {
