@@ -23,7 +23,10 @@ func newTrimmer() *trimmer { return &trimmer{seed: maphash.MakeSeed()} }
 func (t *trimmer) trim(object any) {
 	switch o := object.(type) {
 	case *v1.Node:
-		o.Status.Images = nil
+		o.Status = v1.NodeStatus{
+			Allocatable: o.Status.Allocatable, Conditions: o.Status.Conditions,
+			VolumesInUse: o.Status.VolumesInUse, VolumesAttached: o.Status.VolumesAttached,
+		}
 	case *v1.ConfigMap:
 		if o.Name != "kube-root-ca.crt" {
 			o.Annotations, o.Data, o.BinaryData = nil, nil, nil
@@ -55,25 +58,20 @@ func trimPodAnnotations(all map[string]string) (kept map[string]string) {
 
 func trimPodSpec(spec *v1.PodSpec) v1.PodSpec {
 	return v1.PodSpec{
-		NodeName:                      spec.NodeName,
-		Hostname:                      spec.Hostname,
-		Subdomain:                     spec.Subdomain,
-		HostNetwork:                   spec.HostNetwork,
-		Tolerations:                   spec.Tolerations,
-		Affinity:                      spec.Affinity,
-		Priority:                      spec.Priority,
-		PriorityClassName:             spec.PriorityClassName,
-		ActiveDeadlineSeconds:         spec.ActiveDeadlineSeconds,
-		TerminationGracePeriodSeconds: spec.TerminationGracePeriodSeconds,
-		RestartPolicy:                 spec.RestartPolicy,
-		Overhead:                      spec.Overhead,
-		Resources:                     spec.Resources,
-		ResourceClaims:                spec.ResourceClaims,
-		SchedulingGates:               spec.SchedulingGates,
-		OS:                            spec.OS,
-		Volumes:                       trimVolumes(spec.Volumes),
-		InitContainers:                each(spec.InitContainers, trimContainer),
-		Containers:                    each(spec.Containers, trimContainer),
+		NodeName:              spec.NodeName,
+		Hostname:              spec.Hostname,
+		Subdomain:             spec.Subdomain,
+		HostNetwork:           spec.HostNetwork,
+		Tolerations:           spec.Tolerations,
+		Affinity:              spec.Affinity,
+		PriorityClassName:     spec.PriorityClassName,
+		ActiveDeadlineSeconds: spec.ActiveDeadlineSeconds,
+		RestartPolicy:         spec.RestartPolicy,
+		Overhead:              spec.Overhead,
+		Resources:             spec.Resources,
+		Volumes:               trimVolumes(spec.Volumes),
+		InitContainers:        each(spec.InitContainers, trimContainer),
+		Containers:            each(spec.Containers, trimContainer),
 	}
 }
 
@@ -100,9 +98,7 @@ func trimPodStatus(status *v1.PodStatus) v1.PodStatus {
 		Conditions:                 each(status.Conditions, func(c *v1.PodCondition) v1.PodCondition { return *c }),
 		PodIP:                      status.PodIP,
 		PodIPs:                     status.PodIPs,
-		StartTime:                  status.StartTime,
 		QOSClass:                   status.QOSClass,
-		Resize:                     status.Resize,
 		AllocatedResources:         status.AllocatedResources,
 		Resources:                  status.Resources,
 		InitContainerStatuses:      each(status.InitContainerStatuses, trimContainerStatus),
@@ -115,7 +111,7 @@ func trimPodStatus(status *v1.PodStatus) v1.PodStatus {
 // the statuses of healthy siblings are equal.
 func trimContainerStatus(c *v1.ContainerStatus) v1.ContainerStatus {
 	kept := v1.ContainerStatus{
-		Name: c.Name, Ready: c.Ready, Started: c.Started, RestartCount: c.RestartCount,
+		Name: c.Name, Ready: c.Ready, RestartCount: c.RestartCount,
 		Resources: c.Resources, AllocatedResources: c.AllocatedResources,
 	}
 	if c.State.Waiting != nil {

@@ -23,7 +23,7 @@ func slimPod() *v1.Pod {
 	}
 	status := func(state v1.ContainerState) []v1.ContainerStatus {
 		return []v1.ContainerStatus{{
-			Name: "app", Ready: true, Started: new(true), RestartCount: 2, State: state,
+			Name: "app", Ready: true, RestartCount: 2, State: state,
 			AllocatedResources: cpu, Resources: &v1.ResourceRequirements{Requests: cpu},
 		}}
 	}
@@ -61,6 +61,20 @@ func TestACachedPodHasWhatTheLoopsReadAndNoMore(t *testing.T) {
 	pod.Status.ContainerStatuses[0].ImageID, pod.Status.ContainerStatuses[0].State.Running.StartedAt = "sha256:0", metav1.Now()
 	Declare().Trim(pod)
 	if diff := cmp.Diff(slimPod(), pod); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestACachedNodeHasTheStatusThatTheLoopsRead(t *testing.T) {
+	want := v1.NodeStatus{
+		Allocatable:  v1.ResourceList{v1.ResourceCPU: resource.MustParse("1")},
+		Conditions:   []v1.NodeCondition{{Type: v1.NodeReady}},
+		VolumesInUse: []v1.UniqueVolumeName{"a"}, VolumesAttached: []v1.AttachedVolume{{Name: "a"}},
+	}
+	node := &v1.Node{Status: want}
+	node.Status.Images, node.Status.Capacity, node.Status.NodeInfo.KubeletVersion = []v1.ContainerImage{{}}, want.Allocatable, "v1.34.3"
+	Declare().Trim(node)
+	if diff := cmp.Diff(want, node.Status); diff != "" {
 		t.Error(diff)
 	}
 }
