@@ -65,6 +65,11 @@ func violations(p pkg) (found []string) {
 				under(path, slices.Collect(maps.Keys(sdks()))...)
 		})
 	}
+	if under(self, module+"cmd/volume-node-plugin") {
+		forbid(p.Deps, "the node plugin runs on every node, and reaches no cloud", func(path string) bool {
+			return under(path, providers) || under(path, slices.Collect(maps.Keys(sdks()))...)
+		})
+	}
 	if under(self, module+"pkg/manager", controllers, providers) {
 		forbid(p.Deps, "the runner, controllers and providers know no controller", func(path string) bool { return under(path, controllers) })
 	}
@@ -109,6 +114,7 @@ func TestEachRuleCanBeBroken(t *testing.T) {
 		{module + "pkg/ccm", providers + "/local"},
 		{module + "pkg/ccm", module + "internal/looptest"},
 		{module + "cmd/kube-controller-manager", "k8s.io/cloud-provider/api"},
+		{module + "cmd/volume-node-plugin", providers + "/aws"},
 		{module + "pkg/manager", controllers + "/core/namespace"},
 		{controllers + "/cloud/node", controllers + "/cloud/route"},
 		{providers + "/local", controllers + "/cloud/route"},
