@@ -27,10 +27,16 @@ type Cloud struct {
 // Start creates an empty cloud.
 func Start(t testing.TB) *Cloud {
 	t.Helper()
+	return StartWith(t, localcloud.Options{})
+}
+
+// StartWith creates an empty cloud with the given options.
+func StartWith(t testing.TB, options localcloud.Options) *Cloud {
+	t.Helper()
 	root := t.TempDir()
 	c := &Cloud{Dir: filepath.Join(root, "cloud"), ConfigPath: filepath.Join(root, "provider.yaml")}
 	var err error
-	if c.Cloud, err = localcloud.Create(t.Context(), c.Dir, localcloud.Options{}); err != nil {
+	if c.Cloud, err = localcloud.Create(t.Context(), c.Dir, options); err != nil {
 		t.Fatal(err)
 	}
 	c.Admin = c.Client()
