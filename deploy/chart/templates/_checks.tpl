@@ -1,0 +1,95 @@
+{{/* What values.schema.json cannot check, or cannot explain. */}}
+{{- define "tropopause.check" -}}
+{{- if not .Values.provider }}
+  {{- fail "provider is required: add --set provider=aws, or provider=local on a local-cluster" }}
+{{- end }}
+
+{{- /* Refusing an upgrade would only keep the older release running on that cluster. */}}
+{{- if and (include "tropopause.untested" .) .Release.IsInstall (not .Values.allowUntestedKubernetes) }}
+  {{- fail (printf "%s: use a newer chart, or add --set allowUntestedKubernetes=true" (include "tropopause.untested" .)) }}
+{{- end }}
+
+{{- if and .Values.configureCloudRoutes (not .Values.clusterCIDR) }}
+  {{- fail "clusterCIDR is required with configureCloudRoutes: give the pod range, such as 10.244.0.0/16" }}
+{{- end }}
+
+{{- if not (regexMatch `^([-A-Za-z0-9.]*|\[?[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:.]*\]?)$` .Values.apiServer.host) }}
+  {{- fail "apiServer.host must be only a name or an IP address: leave out https://, and put the port in apiServer.port" }}
+{{- end }}
+
+{{- if and .Values.volumes.enabled (eq (int .Values.port) (int .Values.volumes.nodePlugin.port)) }}
+  {{- fail "port and volumes.nodePlugin.port are equal: change one, since both pods use the host's network" }}
+{{- end }}
+
+{{- include "tropopause.checkCloudConfig" . }}
+{{- include "tropopause.checkExtraArgs" . }}
+{{- include "tropopause.checkLease" . }}
+{{- end }}
+
+{{/* Says so if the cluster is newer than any that the tests run on. */}}
+{{- define "tropopause.untested" -}}
+{{- if semverCompare ">=1.35.0-0" .Capabilities.KubeVersion.Version -}}
+Kubernetes {{ .Capabilities.KubeVersion.Version }} is newer than the versions that this chart supports, 1.31 to 1.34
+{{- end }}
+{{- end }}
+
+{{- define "tropopause.checkCloudConfig" -}}
+{{- $config := .Values.cloudConfig }}
+{{- if gt (list $config.contents $config.secretName $config.hostPath | compact | len) 1 }}
+  {{- fail "cloudConfig has several sources: set only one of contents, secretName and hostPath" }}
+{{- end }}
+{{- if gt (len $config.contents) 1048576 }}
+  {{- fail "cloudConfig.contents is over 1 MiB: check that it is the provider's configuration file" }}
+{{- end }}
+{{- /* A Secret that does not exist may be on its way, and the pods wait for it. */}}
+{{- if $config.secretName }}
+  {{- with lookup "v1" "Secret" "kube-system" $config.secretName }}
+    {{- if not (hasKey (.data | default dict) $config.secretKey) }}
+      {{- fail (printf "cloudConfig.secretKey: the Secret kube-system/%s has no key %q: use one of %v" $config.secretName $config.secretKey (.data | default dict | keys | sortAlpha)) }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{/* The roles, the probes and the mounts depend on these flags. A message repeats no value, which may be a secret. */}}
+{{- define "tropopause.checkExtraArgs" -}}
+{{- $owned := dict
+  "bind-address" "set monitoring.service"
+  "cloud-config" "set cloudConfig"
+  "cloud-provider" "set provider"
+  "cluster-cidr" "set clusterCIDR"
+  "configure-cloud-routes" "set configureCloudRoutes"
+  "controllers" "set controllers"
+  "enable-leader-migration" "leave it out, since no supported Kubernetes has cloud loops to migrate"
+  "leader-elect" "leave it out, since every replica would act without it"
+  "leader-elect-resource-name" "set leaseName"
+  "leader-elect-resource-namespace" "leave it out, since the lease is in kube-system"
+  "master" "set apiServer.host"
+  "secure-port" "set port"
+  "service-account-namespace" "leave it out, since the accounts are in kube-system"
+  "service-account-prefix" "set name"
+  "use-service-account-credentials" "leave it out, since each loop has an account"
+}}
+{{- range $i, $arg := .Values.extraArgs }}
+  {{- if not (regexMatch `^(--[A-Za-z][-_A-Za-z0-9]*|-v)(=|$)` $arg) }}
+    {{- fail (printf "extraArgs[%d] is not one flag: write --NAME=VALUE" $i) }}
+  {{- end }}
+  {{- $flag := splitList "=" $arg | first | trimPrefix "--" | replace "_" "-" }}
+  {{- with get $owned $flag }}
+    {{- fail (printf "extraArgs: the chart decides --%s: %s" $flag .) }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{/* During a rollout from one lease to another, an old pod and a new one would both lead. */}}
+{{- define "tropopause.checkLease" -}}
+{{- $manager := include "tropopause.manager" . }}
+{{- with and .Release.IsUpgrade (lookup "apps/v1" "DaemonSet" "kube-system" $manager) }}
+  {{- range (first .spec.template.spec.containers).args }}
+    {{- $lease := trimPrefix "--leader-elect-resource-name=" . }}
+    {{- if and (ne $lease .) (ne $lease $.Values.leaseName) }}
+      {{- fail (printf "leaseName: the running pods use the lease %s, and would act beside the new ones: keep it, or first run 'kubectl -n kube-system delete daemonset %s --cascade=foreground'" $lease $manager) }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,122 @@
+{{- $component := list . "cloud-controller-manager" }}
+{{- $configSource := include "tropopause.configSource" . }}
+{{- $apiServer := include "tropopause.apiServer" . | fromYaml }}
+{{- $local := eq .Values.provider "local" }}
+{{- $annotations := .Values.podAnnotations | default dict | deepCopy }}
+{{- with include "tropopause.configChecksum" . }}{{ $_ := set $annotations "tropopause.dev/cloud-config-checksum" . }}{{ end -}}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: {{ include "tropopause.manager" . }}
+  namespace: kube-system
+  labels:
+    {{- include "tropopause.labels" $component | nindent 4 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "tropopause.selector" $component | nindent 6 }}
+  # No surge: the new pod needs the old one's port.
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+  minReadySeconds: 5
+  template:
+    metadata:
+      labels:
+        {{- include "tropopause.labels" $component | nindent 8 }}
+      {{- with $annotations }}
+      annotations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      serviceAccountName: {{ include "tropopause.manager" . }}
+      {{- include "tropopause.bootstrapPod" . | nindent 6 }}
+      nodeSelector:
+        {{- merge (dict "kubernetes.io/os" "linux") (.Values.nodeSelector | default dict) | toYaml | nindent 8 }}
+      {{- if not .Values.nodeSelector }}
+      # Installers differ on this label's value.
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions:
+                  - {key: node-role.kubernetes.io/control-plane, operator: Exists}
+      {{- end }}
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: cloud-controller-manager
+          {{- include "tropopause.image" $component | nindent 10 }}
+          args:
+            - --cloud-provider={{ .Values.provider }}
+            {{- if $configSource }}
+            - --cloud-config=/etc/tropopause/cloud.conf
+            {{- else if $local }}
+            - --cloud-config=/run/tropopause/cloud/cloud.yaml
+            {{- end }}
+            - --controllers={{ include "tropopause.controllers" . }}
+            - --configure-cloud-routes={{ include "tropopause.routes" . | default "false" }}
+            {{- with .Values.clusterCIDR }}
+            - {{ printf "--cluster-cidr=%s" (nospace .) | quote }}
+            {{- end }}
+            - --use-service-account-credentials
+            - --service-account-prefix={{ .Values.name }}-
+            - --leader-elect-resource-name={{ .Values.leaseName }}
+            - --bind-address={{ if include "tropopause.exposesMetrics" . }}0.0.0.0{{ else }}127.0.0.1{{ end }}
+            - --secure-port={{ int .Values.port }}
+            {{- range .Values.extraArgs }}
+            - {{ toJson . }}
+            {{- end }}
+          {{- if or $apiServer .Values.extraEnv }}
+          # A variable from status.hostIP or status.podIP would wait for this very pod.
+          env:
+            {{- with $apiServer }}
+            - {name: KUBERNETES_SERVICE_HOST, value: {{ quote .host }}}
+            - {name: KUBERNETES_SERVICE_PORT, value: {{ quote .port }}}
+            {{- end }}
+            {{- with .Values.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          {{- end }}
+          ports:
+            - {name: https, containerPort: {{ int .Values.port }}, hostPort: {{ int .Values.port }}}
+          {{- include "tropopause.probes" "HTTPS" | nindent 10 }}
+          {{- with .Values.resources }}
+          resources:
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          # kubectl logs cannot reach a node that has no address, but kubectl describe shows this.
+          terminationMessagePolicy: FallbackToLogsOnError
+          {{- if or $configSource $local .Values.extraVolumeMounts }}
+          volumeMounts:
+            {{- if $configSource }}
+            - {name: cloud-config, mountPath: /etc/tropopause{{ if .Values.cloudConfig.hostPath }}/cloud.conf{{ end }}, readOnly: true}
+            {{- end }}
+            {{- if $local }}
+            - {name: local-cloud, mountPath: /run/tropopause/cloud, readOnly: true}
+            {{- end }}
+            {{- with .Values.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          {{- end }}
+      {{- if or $configSource $local .Values.extraVolumes }}
+      volumes:
+        {{- with $configSource }}
+        - name: cloud-config
+          {{- . | nindent 10 }}
+        {{- end }}
+        {{- if $local }}
+        - name: local-cloud
+          hostPath: {path: /run/tropopause/cloud, type: Directory}
+        {{- end }}
+        {{- with .Values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+      {{- end }}
