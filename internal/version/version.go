@@ -3,7 +3,14 @@ package version
 
 import "runtime/debug"
 
-const module = "github.com/tropopause/tropopause"
+const (
+	// Module is the path of the Tropopause module.
+	Module = "github.com/tropopause/tropopause"
+	// Symbol is the variable that the linker's -X flag sets to the version.
+	Symbol = Module + "/internal/version.release"
+	// Unreleased is the version of a build that was given none.
+	Unreleased = "v0.0.0-dev"
+)
 
 // release is set by the linker in builds from a checkout.
 var release string
@@ -16,10 +23,10 @@ func String() string {
 	}
 	if info, ok := debug.ReadBuildInfo(); ok {
 		for _, m := range append([]*debug.Module{&info.Main}, info.Deps...) {
-			if m.Path == module && m.Version != "" && m.Version != "(devel)" {
+			if m.Path == Module && m.Version != "" && m.Version != "(devel)" {
 				return m.Version
 			}
 		}
 	}
-	return "v0.0.0-dev"
+	return Unreleased
 }

@@ -117,3 +117,11 @@ func Replace(filePath string, write func(io.Writer) error) error {
 	}
 	return os.Rename(staged.Name(), filePath)
 }
+
+// WriteFile is Replace for content that is at hand.
+func WriteFile(filePath string, data []byte) error {
+	return Replace(filePath, func(w io.Writer) error {
+		_, err := w.Write(data)
+		return err
+	})
+}
