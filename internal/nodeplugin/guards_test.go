@@ -1,0 +1,139 @@
+//go:build realnodes
+
+package nodeplugin
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"golang.org/x/sys/unix"
+	"google.golang.org/grpc/codes"
+
+	"github.com/tropopause/tropopause/internal/nodeplugin/tools"
+)
+
+const briefly = 200 * time.Millisecond
+
+func TestADeviceThatMayHoldDataIsNeverWrittenTo(t *testing.T) {
+	const size, partition = 16 * mib, "\x00\x00\x00\x00\x83\x00\x00\x00\x00\x08\x00\x00\x00\x10\x00\x00"
+	for name, c := range map[string]struct {
+		prepare    func(*disk)
+		capability *csi.VolumeCapability
+		want       string
+	}{
+		"another filesystem": {func(d *disk) { d.run(tools.MkfsExt4) }, capability("xfs", readWriteOnce), "holds ext4, not xfs"},
+		"swap":               {func(d *disk) { d.run("mkswap") }, nil, "holds swap"},
+		"LUKS":               {func(d *disk) { d.patch(0, "LUKS\xba\xbe\x00\x01") }, nil, "holds crypto_LUKS"},
+		"an MBR":             {func(d *disk) { d.patch(446, partition); d.patch(510, "\x55\xaa") }, nil, "dos partition table"},
+		"a GPT's backup":     {func(d *disk) { d.patch(size-512, "EFI PART") }, nil, "damaged GPT"},
+		"a damaged XFS":      {func(d *disk) { d.patch(0, "XFSB") }, nil, "damaged XFS"},
+		"read-only use":      {func(*disk) {}, capability("", readOnlyMany), "never formatted"},
+		"a read-only device": {func(d *disk) { d.attach(true) }, nil, "never formatted"},
+		"too small for XFS":  {func(*disk) {}, capability("xfs", readWriteOnce), "at least 300Mi"},
+		"too small for any":  {func(d *disk) { d.resize(mib) }, nil, "at least 8Mi"},
+		"a claimed device": {func(d *disk) {
+			claim, err := os.OpenFile(d.loop.Path, os.O_RDONLY|os.O_EXCL, 0)
+			must(d.m.t, err)
+			d.m.t.Cleanup(func() { claim.Close() })
+		}, nil, "is in use"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			d := newMachine(t).newDisk(size)
+			c.prepare(d)
+			if c.capability == nil {
+				c.capability = capability("ext4", readWriteOnce)
+			}
+			d.untouchedBy(func() { wantError(t, d.stage(c.capability), codes.FailedPrecondition, c.want) })
+			wantMounts(t, d.staging, 0)
+		})
+	}
+}
+
+func TestAFailedProbeFormatsNothing(t *testing.T) {
+	d, c := newMachine(t).newDisk(16*mib), capability("", readWriteOnce)
+	bin := t.TempDir()
+	t.Setenv("PATH", bin+":"+os.Getenv("PATH"))
+	for _, script := range []string{"exit 4", "echo cannot open >&2; exit 2", "kill -9 $$", "exit 0"} {
+		must(t, os.WriteFile(filepath.Join(bin, tools.Blkid), []byte("#!/bin/sh\n"+script+"\n"), 0o700))
+		d.untouchedBy(func() { wantError(t, d.stage(c), codes.Internal, "the probe failed") })
+	}
+}
+
+func TestOneVolumeIsNeverTakenForAnother(t *testing.T) {
+	m, c := newMachine(t, briefly), capability("", readWriteOnce)
+	ours, theirs := m.newDisk(16*mib), m.newDisk(16*mib)
+	wantError(t, ours.publish("a", c, false), codes.FailedPrecondition, "stage the volume first")
+	must(t, errors.Join(theirs.stage(c), ours.stage(c)))
+	wantError(t, ours.expand(theirs.staging, 16*mib), codes.NotFound, "another disk")
+	wantError(t, ours.expand(ours.staging, 32*mib), codes.Unavailable, "not yet 33554432")
+	wantError(t, ours.stage(capability("xfs", readWriteOnce)), codes.AlreadyExists, "as ext4")
+
+	must(t, os.Mkdir(ours.target("a"), 0o750))
+	must(t, unix.Mount(theirs.staging, ours.target("a"), "", unix.MS_BIND, ""))
+	wantError(t, ours.publish("a", c, false), codes.AlreadyExists, "something else is mounted")
+	ours.staging = theirs.staging
+	wantError(t, ours.stage(c), codes.AlreadyExists, "another device")
+	wantError(t, ours.publish("b", c, false), codes.FailedPrecondition, "stage the volume first")
+	ours.staging += "2"
+	wantError(t, ours.stage(c), codes.FailedPrecondition, "already mounted")
+
+	stale, blank := m.newDisk(16*mib), m.newDisk(16*mib)
+	must(t, errors.Join(os.Remove(stale.link()), os.Symlink(blank.loop.Path, stale.link())))
+	blank.untouchedBy(func() { wantError(t, stale.stage(c), codes.NotFound, "is not this disk") })
+}
+
+func TestTeardownDeletesNoData(t *testing.T) {
+	d, c := newMachine(t).newDisk(16*mib), capability("", readWriteOnce)
+	must(t, errors.Join(os.Mkdir(d.target("a"), 0o750), os.Mkdir(d.staging, 0o750)))
+	writeData(t, d.target("a"))
+	writeData(t, d.staging)
+	must(t, errors.Join(d.stage(c), d.publish("a", c, false), d.publish("b", c, false)))
+	writeData(t, d.target("b"))
+
+	open, err := os.Open(filepath.Join(d.target("b"), "data"))
+	must(t, err)
+	wantError(t, d.unpublish("b"), codes.Internal, "busy")
+	wantData(t, d.target("b"))
+	must(t, open.Close())
+
+	// Mounts may be stacked, and the disk's link gone.
+	must(t, errors.Join(unix.Mount(d.staging, d.target("b"), "", unix.MS_BIND, ""), os.Rename(d.link(), d.link()+".gone")))
+	must(t, d.unpublish("b"))
+	wantError(t, d.unpublish("a"), codes.FailedPrecondition, "left as it is")
+	must(t, d.unstage())
+	for _, beneath := range []string{d.target("a"), d.staging} {
+		wantMounts(t, beneath, 0)
+		wantData(t, beneath)
+	}
+	must(t, errors.Join(os.Rename(d.link()+".gone", d.link()), d.stage(c)))
+	wantData(t, d.staging)
+}
+
+func TestAFilesystemThatHasShutDownIsStillUnmounted(t *testing.T) {
+	const shutDown = 0x8004587d // XFS_IOC_GOINGDOWN.
+	d, c := newMachine(t).newDisk(320*mib), capability("xfs", readWriteOnce)
+	must(t, errors.Join(d.stage(c), d.publish("a", c, false)))
+	root, err := os.Open(d.staging)
+	must(t, err)
+	must(t, errors.Join(unix.IoctlSetPointerInt(int(root.Fd()), shutDown, 0), root.Close()))
+	if _, err := os.Stat(d.target("a")); !errors.Is(err, unix.EIO) {
+		t.Fatalf("the filesystem still answers: %v", err)
+	}
+	must(t, errors.Join(d.unpublish("a"), d.unstage()))
+	wantMounts(t, d.staging, 0)
+}
+
+func TestAnOptionThatTheKernelRefusesStaysText(t *testing.T) {
+	d := newMachine(t).newDisk(16 * mib)
+	marker := filepath.Join(t.TempDir(), "hunter2")
+	err := d.stage(capability("", readWriteOnce, "a=$(touch "+marker+")"))
+	wantError(t, err, codes.Internal, "bad option")
+	if _, ran := os.Stat(marker); ran == nil || strings.Contains(err.Error()+d.m.log.String(), "hunter2") {
+		t.Errorf("the option was run or shown: %v", err)
+	}
+}
