@@ -8,13 +8,17 @@ spec:
   nodes:
     count: 3
     zones: [local-a, local-b, local-c]
+    real: false # Real nodes need root.
+    controlPlane: 0
+    images: []
   networking:
     podCIDRs: [10.244.0.0/16]
     serviceCIDRs: [10.96.0.0/16]
   apiServer:
     port: 0 # Any free port.
   coreManager:
-    implementation: tropopause # Or stock.
+    implementation: tropopause # Or stock, or none.
     extraArgs: []
   cloudManager:
+    implementation: tropopause # Or none.
     extraArgs: []

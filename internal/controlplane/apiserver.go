@@ -67,6 +67,9 @@ func (c *ControlPlane) apiServerArgs() ([]string, error) {
 		}
 		hosts = append(hosts, prefix.Masked().Addr().Next().String())
 	}
+	if o.NodeAddress.IsValid() {
+		hosts = append(hosts, o.NodeAddress.String())
+	}
 	serving, err := c.ServingArgs("kube-apiserver", hosts...)
 	if err != nil {
 		return nil, err
@@ -80,15 +83,11 @@ func (c *ControlPlane) apiServerArgs() ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	// The API server insists that its own address is of the first range's family.
-	advertise := loopback
-	if strings.Contains(o.ServiceCIDRs[0], ":") {
-		advertise = "::1"
+	network, err := c.networkArgs()
+	if err != nil {
+		return nil, err
 	}
-	args := slices.Concat(c.etcd.apiServerArgs, serving, []string{
-		"--advertise-address=" + advertise,
-		// Endpoints may not hold a loopback address.
-		"--endpoint-reconciler-type=none",
+	args := slices.Concat(c.etcd.apiServerArgs, serving, network, []string{
 		"--service-cluster-ip-range=" + strings.Join(o.ServiceCIDRs, ","),
 		"--client-ca-file=" + c.CAFile(),
 		"--authorization-mode=Node,RBAC",
@@ -111,4 +110,32 @@ func (c *ControlPlane) apiServerArgs() ([]string, error) {
 	args = append(args, "--audit-policy-file="+policy, "--audit-log-path="+c.AuditLog(),
 		"--audit-log-maxsize=100", "--audit-log-maxbackup=1")
 	return args, pki.WriteSecret(policy, []byte(auditPolicy))
+}
+
+// networkArgs say how the API server is reached, and how it reaches kubelets.
+func (c *ControlPlane) networkArgs() ([]string, error) {
+	o := c.options
+	if !o.NodeAddress.IsValid() {
+		// The API server insists that its own address is of the first range's family.
+		advertise := loopback
+		if strings.Contains(o.ServiceCIDRs[0], ":") {
+			advertise = "::1"
+		}
+		// Endpoints may not hold a loopback address.
+		return []string{"--advertise-address=" + advertise, "--endpoint-reconciler-type=none"}, nil
+	}
+	const name = "kube-apiserver-kubelet-client"
+	client, err := c.ca.Client(name, "system:masters")
+	if err != nil {
+		return nil, err
+	}
+	certFile, keyFile, err := client.Write(o.pkiDir(), name)
+	return []string{
+		"--bind-address=0.0.0.0",
+		"--advertise-address=" + o.NodeAddress.String(),
+		"--kubelet-client-certificate=" + certFile,
+		"--kubelet-client-key=" + keyFile,
+		"--kubelet-certificate-authority=" + c.CAFile(),
+		"--kubelet-preferred-address-types=InternalIP,Hostname",
+	}, err
 }

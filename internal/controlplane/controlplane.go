@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"sync"
@@ -33,6 +34,9 @@ type Options struct {
 	APIServerArgs []string
 	// Port is the API server's port. Zero picks a free one.
 	Port int
+	// NodeAddress is where real nodes and their pods reach the API server. If it is
+	// set, the server listens on every address, so it is only for a sandbox.
+	NodeAddress netip.Addr
 	// Audit records the requests of everyone but administrators in AuditLog.
 	Audit bool
 	// Durable makes etcd sync its writes, so that they survive a power cut.

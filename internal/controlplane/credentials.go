@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/netip"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -45,21 +46,46 @@ func (c *ControlPlane) config(port int, client pki.Pair) *rest.Config {
 
 // WriteKubeconfig writes a self-contained kubeconfig file for any user.
 func (c *ControlPlane) WriteKubeconfig(path, user string, groups ...string) error {
-	config, err := c.Config(user, groups...)
-	if err != nil {
-		return err
-	}
-	const name = "local-cluster"
-	data, err := clientcmd.Write(clientcmdapi.Config{
-		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: config.Host, CertificateAuthorityData: config.CAData}},
-		AuthInfos:      map[string]*clientcmdapi.AuthInfo{user: {ClientCertificateData: config.CertData, ClientKeyData: config.KeyData}},
-		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: user}},
-		CurrentContext: name,
-	})
+	data, err := c.kubeconfig(loopback, user, groups)
 	if err != nil {
 		return fmt.Errorf("write %s: %w", path, err)
 	}
 	return pki.WriteSecret(path, data)
+}
+
+// NodeKubeconfig returns a self-contained kubeconfig for any user on a real node.
+func (c *ControlPlane) NodeKubeconfig(user string, groups ...string) ([]byte, error) {
+	return c.kubeconfig(c.options.NodeAddress.String(), user, groups)
+}
+
+// KubeletPair returns the certificate and key with which a kubelet serves.
+func (c *ControlPlane) KubeletPair(node string, address netip.Addr) (pki.Pair, error) {
+	return c.ca.Server(node, node, address.String())
+}
+
+// ClusterInfo returns a kubeconfig with no user, which tells anyone on a real
+// node where the API server is.
+func (c *ControlPlane) ClusterInfo() ([]byte, error) {
+	cluster := &clientcmdapi.Cluster{Server: c.url(c.options.NodeAddress.String()), CertificateAuthorityData: c.ca.Cert}
+	return clientcmd.Write(clientcmdapi.Config{Clusters: map[string]*clientcmdapi.Cluster{"": cluster}})
+}
+
+func (c *ControlPlane) url(host string) string {
+	return "https://" + net.JoinHostPort(host, strconv.Itoa(c.port))
+}
+
+func (c *ControlPlane) kubeconfig(host, user string, groups []string) ([]byte, error) {
+	config, err := c.Config(user, groups...)
+	if err != nil {
+		return nil, err
+	}
+	const name = "local-cluster"
+	return clientcmd.Write(clientcmdapi.Config{
+		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: c.url(host), CertificateAuthorityData: config.CAData}},
+		AuthInfos:      map[string]*clientcmdapi.AuthInfo{user: {ClientCertificateData: config.CertData, ClientKeyData: config.KeyData}},
+		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: user}},
+		CurrentContext: name,
+	})
 }
 
 // CAFile holds the certificate of the authority behind the API server and its

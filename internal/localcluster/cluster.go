@@ -1,9 +1,10 @@
-// Package localcluster runs a whole cluster and its cloud on one machine, with
-// no root: the control plane, the scheduler, both managers, the local cloud and
-// simulated nodes. It owns the folder that holds their state.
+// Package localcluster runs a whole cluster and its cloud on one machine: the
+// control plane, the scheduler, both managers, the local cloud, and nodes that are
+// simulated or, with root, real. It owns the folder that holds their state.
 package localcluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,10 +26,14 @@ import (
 	"github.com/tropopause/tropopause/internal/localcluster/spec"
 	"github.com/tropopause/tropopause/internal/manifest"
 	"github.com/tropopause/tropopause/internal/process"
+	"github.com/tropopause/tropopause/internal/sandbox"
 )
 
-// startTimeout leaves out the fetching of programs.
-const startTimeout = 3 * time.Minute
+// These leave out the fetching of programs.
+const (
+	startTimeout     = 3 * time.Minute
+	realStartTimeout = 10 * time.Minute
+)
 
 const csiDriver = "local.tropopause.dev"
 
@@ -47,19 +52,6 @@ volumeBindingMode: WaitForFirstConsumer
 allowVolumeExpansion: true
 `
 
-// Options say which cluster to run, and where.
-type Options struct {
-	// Dir is the state folder. A cluster that was stopped there is resumed.
-	Dir string
-	// Spec must be defaulted and valid. Nil means the cluster that is in Dir, or
-	// else the default one.
-	Spec *spec.Cluster
-	// BinDir holds this project's two managers.
-	BinDir string
-	// Progress gets whole lines, from several goroutines.
-	Progress io.Writer
-}
-
 // Cluster is a running cluster.
 type Cluster struct {
 	// Client and Cloud act as the administrator.
@@ -73,6 +65,7 @@ type Cluster struct {
 	progress     io.Writer
 	folder       *folder
 	programs     programPaths
+	cgroup       sandbox.Cgroup
 	logger       klog.Logger
 	cloud        *localcloud.Cloud
 	controlPlane *controlplane.ControlPlane
@@ -87,26 +80,24 @@ type Cluster struct {
 	closers []func() error
 }
 
-// Start returns once every component is ready. The context bounds only the start.
-func Start(ctx context.Context, o Options) (*Cluster, error) {
-	folder, err := claimFolder(o.Dir)
-	if err != nil {
-		return nil, err
-	}
-	c := &Cluster{folder: folder, progress: o.Progress, closers: []func() error{folder.lock.Close}}
+// Start returns once every component is ready. The context bounds only the
+// start. Progress gets whole lines, from several goroutines.
+func Start(ctx context.Context, p Plan, progress io.Writer) (*Cluster, error) {
+	c := &Cluster{spec: p.Spec, folder: &folder{dir: p.Dir}, programs: p.Programs, cgroup: p.Cgroup, progress: progress}
 	c.alive, c.fail = context.WithCancelCause(context.WithoutCancel(ctx))
-	if err := c.start(ctx, o); err != nil {
+	if err := c.start(ctx); err != nil {
 		return nil, errors.Join(err, c.Stop())
 	}
 	return c, nil
 }
 
-func (c *Cluster) start(ctx context.Context, o Options) (err error) {
-	if c.spec, err = c.folder.resolve(o.Spec); err != nil {
-		return err
-	}
-	if c.programs, err = findPrograms(ctx, c.spec, o.BinDir, c.progress); err != nil {
-		return err
+func (c *Cluster) start(ctx context.Context) error {
+	timeout := startTimeout
+	if c.spec.Spec.Nodes.Real {
+		if err := c.setUpRouter(); err != nil {
+			return err
+		}
+		timeout = realStartTimeout
 	}
 	if _, err := process.FreePort(int(c.spec.Spec.APIServer.Port)); err != nil {
 		return fmt.Errorf("spec.apiServer.port: %w", err)
@@ -114,7 +105,7 @@ func (c *Cluster) start(ctx context.Context, o Options) (err error) {
 	if err := c.openLog(); err != nil {
 		return err
 	}
-	ctx, cancelTimeout := context.WithTimeoutCause(klog.NewContext(ctx, c.logger), startTimeout, fmt.Errorf("gave up after %s", startTimeout))
+	ctx, cancelTimeout := context.WithTimeoutCause(klog.NewContext(ctx, c.logger), timeout, fmt.Errorf("gave up after %s", timeout))
 	defer cancelTimeout()
 	ctx, cancel := c.WhileAlive(ctx)
 	defer cancel()
@@ -130,16 +121,22 @@ func (c *Cluster) start(ctx context.Context, o Options) (err error) {
 	if err := c.startControlPlane(ctx); err != nil {
 		return err
 	}
-	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return c.startComponent(ctx, components.scheduler) })
-	group.Go(func() error { return c.startComponent(ctx, components.coreManager) })
+	if err := c.openDoor(); err != nil {
+		return err
+	}
+	group, starting := errgroup.WithContext(ctx)
+	group.Go(func() error { return c.startComponent(starting, components.scheduler) })
+	group.Go(func() error { return c.startComponent(starting, components.coreManager) })
 	group.Go(func() error {
-		if err := c.startNodes(ctx); err != nil {
+		if err := c.startNodes(starting); err != nil {
 			return err
 		}
-		return c.startComponent(ctx, components.cloudManager)
+		return c.startComponent(starting, components.cloudManager)
 	})
-	return group.Wait()
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	return c.awaitReadyNodes(ctx)
 }
 
 func (c *Cluster) openLog() error {
@@ -164,33 +161,42 @@ func (c *Cluster) startCloud(ctx context.Context) (err error) {
 		if c.cloud, err = localcloud.Open(ctx, CloudDir(f.dir)); err != nil {
 			return f.unusable(err)
 		}
-	} else if c.cloud, err = localcloud.Create(ctx, CloudDir(f.dir), localcloud.Options{}); err != nil {
+	} else if c.cloud, err = localcloud.Create(ctx, CloudDir(f.dir), localcloud.Options{Real: c.spec.Spec.Nodes.Real}); err != nil {
 		return err
 	}
 	c.onStop(c.cloud.Close)
+	// A run may have been killed between making its cloud and recording its spec.
+	if c.cloud.Real != c.spec.Spec.Nodes.Real {
+		return f.unusable(fmt.Errorf("spec.nodes.real: the cloud was created with %t", c.cloud.Real))
+	}
 	c.Cloud = c.cloud.Client()
 	c.onStop(func() error { c.Cloud.Close(); return nil })
 	if resumed {
 		c.say("Resuming cluster %q in %s", name, f.dir)
 	} else {
 		c.say("Creating cluster %q in %s", name, f.dir)
-		if err := f.record(c.spec); err != nil {
-			return err
-		}
+	}
+	if err := f.record(c.spec); err != nil {
+		return err
 	}
 	return c.cloud.WriteProviderConfig(f.path(cloudConfigFile), name)
 }
 
 func (c *Cluster) startControlPlane(ctx context.Context) (err error) {
-	c.controlPlane, err = controlplane.Start(ctx, controlplane.Options{
+	options := controlplane.Options{
 		Dir:          c.folder.path(controlPlaneFolder),
 		LogDir:       c.LogDir(),
-		APIServer:    c.programs.apiServer,
+		APIServer:    c.programs.APIServer,
 		ServiceCIDRs: c.spec.Spec.Networking.ServiceCIDRs,
 		Port:         int(c.spec.Spec.APIServer.Port),
 		Audit:        true,
 		Durable:      true,
-	})
+	}
+	if c.spec.Spec.Nodes.Real {
+		// Pods keep the address from one run to the next.
+		options.NodeAddress, options.Port = spec.Gateway().Addr(), cmp.Or(options.Port, realAPIServerPort)
+	}
+	c.controlPlane, err = controlplane.Start(ctx, options)
 	if errors.Is(err, controlplane.ErrDamaged) {
 		return c.folder.unusable(err)
 	} else if err != nil {
@@ -206,6 +212,9 @@ func (c *Cluster) startControlPlane(ctx context.Context) (err error) {
 		return err
 	}
 	c.say("kube-apiserver is ready at %s", admin.Host)
+	if c.spec.Spec.CloudManager.Implementation == spec.None {
+		return nil
+	}
 	return manifest.Apply(ctx, admin, []byte(storage))
 }
 

@@ -16,6 +16,7 @@ import (
 )
 
 // component is a child that is a client of the API server and serves its health.
+// One with no path is left out.
 type component struct {
 	name, title string
 	path        string
@@ -43,23 +44,23 @@ func (c *Cluster) components(ctx context.Context) (all components, err error) {
 		"--leader-elect-renew-deadline=45s",
 	}
 	all.scheduler = component{
-		name: schedulerName, title: schedulerName, path: c.programs.scheduler, user: "system:" + schedulerName,
+		name: schedulerName, title: schedulerName, path: c.programs.Scheduler, user: "system:" + schedulerName,
 		args: []string{"--leader-elect=false"}, readyPath: "/readyz",
 	}
 	all.cloudManager, err = asTropopause(ctx, component{
-		name: cloudManagerName, path: c.programs.cloudManager, extraArgs: s.CloudManager.ExtraArgs,
+		name: cloudManagerName, path: c.programs.CloudManager, extraArgs: s.CloudManager.ExtraArgs,
 		args: slices.Concat(shared, []string{"--cloud-provider=local", "--cloud-config=" + c.folder.path(cloudConfigFile)}),
 	})
 	if err != nil {
 		return all, err
 	}
 	core := component{
-		name: coreManagerName, path: c.programs.coreManager, extraArgs: s.CoreManager.ExtraArgs,
+		name: coreManagerName, path: c.programs.CoreManager, extraArgs: s.CoreManager.ExtraArgs,
 		args: slices.Concat(shared, []string{
 			"--allocate-node-cidrs",
 			"--service-cluster-ip-range=" + strings.Join(s.Networking.ServiceCIDRs, ","),
-			"--node-monitor-grace-period=" + nodeGrace.String(),
-			"--node-startup-grace-period=" + nodeGrace.String(),
+			"--node-monitor-grace-period=" + c.nodeGrace().String(),
+			"--node-startup-grace-period=" + c.nodeGrace().String(),
 		}),
 	}
 	if s.CoreManager.Implementation == spec.Stock {
@@ -78,6 +79,9 @@ func (c *Cluster) components(ctx context.Context) (all components, err error) {
 // asTropopause gives one of our managers a user and accounts to which no
 // built-in role is bound, and asks it for the rules that they need.
 func asTropopause(ctx context.Context, m component) (_ component, err error) {
+	if m.path == "" {
+		return m, nil
+	}
 	m.title, m.user, m.readyPath = m.name, "tropopause:"+m.name, "/readyz"
 	m.args = append(m.args, "--service-account-prefix=tropopause-")
 	m.rbac, err = output(ctx, m.path, slices.Concat([]string{"rbac", "--user=" + m.user}, m.args, m.extraArgs)...)
@@ -85,6 +89,9 @@ func asTropopause(ctx context.Context, m component) (_ component, err error) {
 }
 
 func (c *Cluster) startComponent(ctx context.Context, m component) error {
+	if m.path == "" {
+		return nil
+	}
 	if err := c.admit(ctx, m); err != nil {
 		return fmt.Errorf("prepare for %s: %w", m.name, err)
 	}

@@ -22,8 +22,8 @@ const (
 	markFile = "local-cluster.lock"
 	// deletingFile exists while a deletion is unfinished.
 	deletingFile = "local-cluster.deleting"
-	// recordFile holds the fixed part of the spec. It is written after the cloud
-	// is created, and before etcd first starts.
+	// recordFile holds the part of the spec that is kept. It is written after the
+	// cloud is created, and before etcd first starts.
 	recordFile         = "created-with.yaml"
 	controlPlaneFolder = "control-plane"
 	cloudFolder        = "cloud"
@@ -31,6 +31,14 @@ const (
 	kubeconfigFile     = "kubeconfig"
 	logsFolder         = "logs"
 	previousLogsFolder = "logs.previous"
+	// doorsFolder has the sockets through which Exec enters.
+	doorsFolder = "exec"
+	// sandboxFile is the claim on the cgroups of real nodes.
+	sandboxFile = "sandbox.lock"
+	// nodesFolder has a disk for each real node, named after its instance.
+	nodesFolder = "nodes"
+	// sharedFolder has what each run makes for its sandbox and real nodes.
+	sharedFolder = "sandbox"
 )
 
 // DefaultDir is the state folder of a user who names none.
@@ -49,7 +57,8 @@ func DefaultDir() (string, error) {
 // CloudDir is where the cloud of the cluster in dir keeps its state.
 func CloudDir(dir string) string { return filepath.Join(dir, cloudFolder) }
 
-// folder is a state folder that this process has locked.
+// folder is a state folder that this process has locked, or, in a sandbox, the
+// process outside.
 type folder struct {
 	dir  string
 	lock io.Closer
@@ -92,10 +101,11 @@ func claimFolder(dir string) (*folder, error) {
 	if err != nil {
 		return nil, err
 	}
-	if f.has(deletingFile) {
-		if err := f.deleteState(); err != nil {
-			return nil, errors.Join(err, f.lock.Close())
-		}
+	if err = f.sweepLastRun(); err == nil && f.has(deletingFile) {
+		err = f.deleteState()
+	}
+	if err != nil {
+		return nil, errors.Join(err, f.lock.Close())
 	}
 	return f, nil
 }
@@ -115,7 +125,10 @@ func Delete(dir string) (found bool, err error) {
 }
 
 func stateEntries() []string {
-	return []string{recordFile, controlPlaneFolder, cloudFolder, cloudConfigFile, kubeconfigFile, logsFolder, previousLogsFolder}
+	return []string{
+		recordFile, controlPlaneFolder, cloudFolder, cloudConfigFile, kubeconfigFile, logsFolder, previousLogsFolder,
+		doorsFolder, nodesFolder, sharedFolder, sandboxFile,
+	}
 }
 
 func (f *folder) deleteState() error {
@@ -134,11 +147,13 @@ func (f *folder) deleteState() error {
 func (f *folder) created() bool { return f.has(recordFile) || f.has(controlPlaneFolder) }
 
 // resolve returns the spec to run: the wanted one if the state allows it, or
-// else, if none is wanted, the recorded one or the default.
-func (f *folder) resolve(wanted *spec.Cluster) (*spec.Cluster, error) {
+// else, if none is wanted, the recorded one or the default. With
+// realNodes, those two must have real nodes.
+func (f *folder) resolve(wanted *spec.Cluster, realNodes bool) (*spec.Cluster, error) {
 	if !f.created() {
 		if wanted == nil {
-			return spec.Default(), nil
+			wanted = spec.Default()
+			wanted.Spec.Nodes.Real = realNodes
 		}
 		return wanted, nil
 	}
@@ -147,6 +162,9 @@ func (f *folder) resolve(wanted *spec.Cluster) (*spec.Cluster, error) {
 		return nil, f.unusable(err)
 	}
 	if wanted == nil {
+		if realNodes && !recorded.Spec.Nodes.Real {
+			return nil, f.unusable(errors.New("--real-nodes: the cluster was created with simulated nodes"))
+		}
 		return recorded, nil
 	}
 	if err := wanted.ValidateUpdate(recorded); err != nil {
@@ -161,7 +179,7 @@ func (f *folder) unusable(err error) error {
 }
 
 func (f *folder) record(c *spec.Cluster) error {
-	data, err := yaml.Marshal(c.Fixed())
+	data, err := yaml.Marshal(c.Kept())
 	if err != nil {
 		return err
 	}

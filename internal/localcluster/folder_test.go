@@ -95,17 +95,34 @@ func TestRecordKeepsOnlyWhatIsFixed(t *testing.T) {
 	f := createdFolder(t)
 	want := spec.Default()
 	want.Metadata.Name = "kept"
-	got, err := f.resolve(nil)
+	got, err := f.resolve(nil, false)
 	check(t, err)
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Error(diff)
 	}
-	_, err = f.resolve(spec.Default())
+	_, err = f.resolve(spec.Default(), false)
 	wantError(t, err, "created with kept")
 
 	check(t, os.Remove(f.path(recordFile)))
-	_, err = f.resolve(nil)
+	_, err = f.resolve(nil, false)
 	wantError(t, err, recordFile+": no such file")
+}
+
+func TestResumedClusterKeepsItsNodesAndLeftOutManagers(t *testing.T) {
+	f := createdFolder(t)
+	_, err := f.resolve(nil, true)
+	wantError(t, err, "created with simulated nodes")
+
+	want := spec.Default()
+	want.Spec.Nodes.Real, want.Spec.Nodes.ControlPlane, want.Spec.CloudManager.Implementation = true, 1, spec.None
+	last := want.DeepCopyObject().(*spec.Cluster)
+	last.Spec.Nodes.Images, last.Spec.CoreManager.Implementation = []string{"/since/removed.tar"}, spec.Stock
+	check(t, f.record(last))
+	got, err := f.resolve(nil, false)
+	check(t, err)
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Error(diff)
+	}
 }
 
 func TestLogsOfOneEarlierRunAreKept(t *testing.T) {

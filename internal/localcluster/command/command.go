@@ -18,6 +18,7 @@ import (
 
 	"github.com/tropopause/tropopause/internal/localcloud/cloudcmd"
 	"github.com/tropopause/tropopause/internal/localcluster"
+	"github.com/tropopause/tropopause/internal/sandbox"
 	"github.com/tropopause/tropopause/internal/suggest"
 	"github.com/tropopause/tropopause/internal/version"
 )
@@ -28,11 +29,18 @@ func Execute() int {
 	// A cluster logs to its own file through contexts. This keeps libraries that
 	// have no context off the user's terminal.
 	klog.SetLogger(logr.Discard())
+	if code, played := sandbox.Main(localcluster.Roles(runInSandbox)); played {
+		return code
+	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	// A second signal then kills the process, and its children with it.
 	context.AfterFunc(ctx, stop)
-	if err := newRoot().ExecuteContext(ctx); err != nil {
+	err := newRoot().ExecuteContext(ctx)
+	if code, ok := errors.AsType[exitCode](err); ok {
+		return int(code)
+	}
+	if err != nil {
 		fmt.Fprintln(os.Stderr, "local-cluster:", strings.ReplaceAll(strings.TrimSpace(err.Error()), "\n", "; "))
 		return 1
 	}
@@ -71,7 +79,7 @@ func newRoot() *cobra.Command {
 		dir, err := dir()
 		return localcluster.CloudDir(dir), err
 	}
-	root.AddCommand(newUp(dir), cloudcmd.NewCommand(cloudDir), newDelete(dir))
+	root.AddCommand(newUp(dir), newExec(dir), cloudcmd.NewCommand(cloudDir), newDelete(dir))
 	return root
 }
 

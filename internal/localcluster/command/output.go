@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"regexp"
 	"strings"
 	"sync"
@@ -32,27 +31,32 @@ func (s *stopwatch) Write(line []byte) (int, error) {
 
 // hints are commands to paste into another terminal, in any folder.
 type hints struct {
-	kubectl, kubeconfig string
-	walk                *walk.Result
+	dir, kubectl, kubeconfig string
+	// sandboxed says that only the exec command reaches the cluster.
+	sandboxed bool
+	walk      *walk.Result
 }
 
 func (h hints) String() string {
-	kubectl := quote(h.kubectl) + " --kubeconfig " + quote(h.kubeconfig)
-	lines := []string{kubectl + " get nodes -o wide"}
-	if h.walk != nil {
-		lines = append(lines,
-			kubectl+" -n "+h.walk.Namespace+" get deployments,services,pods,pvc",
-			"curl --noproxy '*' "+h.walk.URL)
-	}
 	self, err := os.Executable()
 	if err != nil {
 		self = "local-cluster"
 	}
-	list := quote(self) + " cloud list"
-	if standard, err := localcluster.DefaultDir(); err != nil || standard != filepath.Dir(h.kubeconfig) {
-		list += " --dir " + quote(filepath.Dir(h.kubeconfig))
+	var dirFlag string
+	if standard, err := localcluster.DefaultDir(); err != nil || standard != h.dir {
+		dirFlag = " --dir " + quote(h.dir)
 	}
-	return "\nThe cluster is up. In another terminal, try:\n\n  " + strings.Join(append(lines, list), "\n  ") + "\n\nPress Ctrl-C to stop it.\n"
+	kubectl, curl := quote(h.kubectl)+" --kubeconfig "+quote(h.kubeconfig), "curl --noproxy '*'"
+	if h.sandboxed {
+		exec := quote(self) + " exec" + dirFlag + " -- "
+		kubectl, curl = exec+"kubectl", exec+"curl"
+	}
+	lines := []string{kubectl + " get nodes -o wide"}
+	if h.walk != nil {
+		lines = append(lines, kubectl+" -n "+h.walk.Namespace+" get deployments,services,pods,pvc", curl+" "+h.walk.URL)
+	}
+	lines = append(lines, quote(self)+" cloud list"+dirFlag)
+	return "\nThe cluster is up. In another terminal, try:\n\n  " + strings.Join(lines, "\n  ") + "\n\nPress Ctrl-C to stop it.\n"
 }
 
 var plainWord = regexp.MustCompile(`^[\w./@:+-]+$`)

@@ -15,7 +15,6 @@ import (
 	"github.com/tropopause/tropopause/internal/localcluster"
 	"github.com/tropopause/tropopause/internal/localcluster/spec"
 	"github.com/tropopause/tropopause/internal/localcluster/walk"
-	"github.com/tropopause/tropopause/internal/programs"
 )
 
 // up holds the flags of the command of that name.
@@ -23,6 +22,7 @@ type up struct {
 	dir         stateDir
 	config      string
 	binDir      string
+	realNodes   bool
 	walk        bool
 	stepTimeout time.Duration
 }
@@ -42,7 +42,8 @@ func newUp(dir stateDir) *cobra.Command {
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&u.config, "config", "", "the file that describes the cluster (default: three nodes in three zones)")
-	flags.StringVar(&u.binDir, "bin-dir", "", "the folder of Tropopause's two managers (default: that of local-cluster)")
+	flags.StringVar(&u.binDir, "bin-dir", "", "the folder of Tropopause's managers and node plugin (default: that of local-cluster)")
+	flags.BoolVar(&u.realNodes, "real-nodes", false, "run real kubelets and containers, in namespaces of their own; needs root")
 	flags.BoolVar(&u.walk, "walk", false, "walk through the cloud manager's job, which terminates an instance; then exit, if standard input is not a terminal")
 	flags.DurationVar(&u.stepTimeout, "step-timeout", 2*time.Minute, "how long a step of the walk may take")
 	return cmd
@@ -52,8 +53,12 @@ func (u *up) options() (o localcluster.Options, err error) {
 	if u.stepTimeout <= 0 {
 		return o, errors.New("--step-timeout must be positive, such as 2m")
 	}
+	var overrides []func(*spec.Cluster)
+	if o.RealNodes = u.realNodes; u.realNodes {
+		overrides = append(overrides, spec.UseRealNodes)
+	}
 	if u.config != "" {
-		if o.Spec, err = spec.Load(u.config); err != nil {
+		if o.Spec, err = spec.Load(u.config, overrides...); err != nil {
 			return o, err
 		}
 		if u.walk && *o.Spec.Spec.Nodes.Count < walk.MinNodes {
@@ -71,58 +76,40 @@ func (u *up) options() (o localcluster.Options, err error) {
 	return o, err
 }
 
-func (u *up) run(ctx context.Context, out io.Writer) error {
+func (u *up) run(ctx context.Context, out io.Writer) (err error) {
 	o, err := u.options()
 	if err != nil {
 		return err
 	}
-	o.Progress = &stopwatch{out: out, start: time.Now()}
-	kubectl, err := programs.Find(ctx, "kubectl", o.Progress)
+	s := session{Walk: u.walk, StepTimeout: u.stepTimeout, Began: time.Now(), Attended: term.IsTerminal(int(os.Stdin.Fd()))}
+	o.Progress = &stopwatch{out: out, start: s.Began}
+	held, err := localcluster.Prepare(ctx, o)
 	if err != nil {
 		return unlessInterrupted(ctx, err)
 	}
-	cluster, err := localcluster.Start(ctx, o)
-	if err != nil {
-		return unlessInterrupted(ctx, err)
+	defer func() { err = errors.Join(err, held.Close()) }()
+	if u.walk {
+		if err := checkWalkable(held.Spec); err != nil {
+			return err
+		}
 	}
-	err = u.use(ctx, cluster, o.Progress, func(result *walk.Result) {
-		_, _ = io.WriteString(out, hints{kubectl: kubectl, kubeconfig: cluster.Kubeconfig(), walk: result}.String())
-	})
-	if err = errors.Join(err, cluster.Stop()); err == nil {
+	if held.Spec.Spec.Nodes.Real {
+		err = held.RunInSandbox(ctx, s)
+	} else {
+		err = s.run(ctx, held.Plan, out)
+	}
+	if err == nil {
 		_, err = fmt.Fprintln(o.Progress, "Stopped. The next 'up' resumes this cluster, and 'delete' removes it.")
 	}
 	return err
 }
 
-// use returns when it is time to stop the cluster.
-func (u *up) use(ctx context.Context, cluster *localcluster.Cluster, progress io.Writer, showHints func(*walk.Result)) error {
-	alive, cancel := cluster.WhileAlive(ctx)
-	defer cancel()
-	var result *walk.Result
-	if u.walk {
-		w := &walk.Walk{Client: cluster.Client, Cloud: cluster.Cloud, Registered: cluster.Registered, StepTimeout: u.stepTimeout, Progress: progress}
-		walked, err := w.Run(alive)
-		if err != nil {
-			return unlessInterrupted(ctx, fmt.Errorf("%w (logs: %s)", err, cluster.LogDir()))
-		}
-		_, _ = fmt.Fprintln(progress, "The walk passed.")
-		if !term.IsTerminal(int(os.Stdin.Fd())) {
-			return context.Cause(alive)
-		}
-		result = &walked
+func checkWalkable(c *spec.Cluster) error {
+	switch {
+	case c.Spec.CloudManager.Implementation == spec.None:
+		return errors.New("--walk needs both managers, but spec.cloudManager.implementation is none")
+	case c.Spec.CoreManager.Implementation == spec.None:
+		return errors.New("--walk needs both managers, but spec.coreManager.implementation is none")
 	}
-	showHints(result)
-	<-alive.Done()
-	if ctx.Err() != nil {
-		return nil
-	}
-	return context.Cause(alive)
-}
-
-// unlessInterrupted hides an error that the user caused with Ctrl-C.
-func unlessInterrupted(ctx context.Context, err error) error {
-	if ctx.Err() != nil {
-		return errors.New("interrupted")
-	}
-	return err
+	return nil
 }

@@ -3,6 +3,7 @@ package spec
 import (
 	"errors"
 	"fmt"
+	"path/filepath"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -14,20 +15,24 @@ import (
 )
 
 // Load reads, defaults and validates a cluster file. An error is one line that
-// names the file and every field with a wrong value.
-func Load(path string) (*Cluster, error) {
+// names the file and every field with a wrong value. Overrides, which stand for
+// flags, apply before validation.
+func Load(path string, overrides ...func(*Cluster)) (*Cluster, error) {
 	data, err := configfile.Read(path)
 	if err != nil {
 		return nil, err
 	}
-	c, err := decode(data)
+	c, err := decode(data, overrides...)
+	if err == nil {
+		err = findImages(c.Spec.Nodes.Images, filepath.Dir(path))
+	}
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return c, nil
 }
 
-func decode(data []byte) (*Cluster, error) {
+func decode(data []byte, overrides ...func(*Cluster)) (*Cluster, error) {
 	// The type comes first, since another kind of file has other fields.
 	if err := checkType(data); err != nil {
 		return nil, err
@@ -44,6 +49,9 @@ func decode(data []byte) (*Cluster, error) {
 	}
 	scheme.Default(object)
 	c := object.(*Cluster)
+	for _, override := range overrides {
+		override(c)
+	}
 	return c, oneLine(validate(c))
 }
 

@@ -40,12 +40,18 @@ type ClusterSpec struct {
 	CloudManager CloudManager `json:"cloudManager,omitzero"`
 }
 
-// Nodes are the simulated nodes, each on an instance of its own.
+// Nodes are the cluster's nodes, each on an instance of its own.
 type Nodes struct {
 	// Count is a pointer so that zero is a mistake and not the default.
 	Count *int32 `json:"count"`
 	// Zones get the nodes in turn.
 	Zones []string `json:"zones"`
+	// Real nodes run a kubelet and containers, and need root. Others are simulated.
+	Real bool `json:"real,omitempty"`
+	// ControlPlane is how many of the first nodes have the control plane's label and taint.
+	ControlPlane int32 `json:"controlPlane,omitempty"`
+	// Images are archives that each real node imports.
+	Images []string `json:"images,omitempty"`
 }
 
 // Networking holds the address ranges. Each list has an IPv4 range, and then an
@@ -57,17 +63,18 @@ type Networking struct {
 
 // APIServer holds the settings of kube-apiserver.
 type APIServer struct {
-	// Port is on 127.0.0.1. Zero picks a free one.
+	// Port is on 127.0.0.1. Zero picks a free one, or 6443 with real nodes.
 	Port int32 `json:"port,omitempty"`
 }
 
-// Implementation says whose kube-controller-manager runs.
+// Implementation says whose manager runs.
 type Implementation string
 
-// The core managers.
+// The implementations. There is no stock cloud manager.
 const (
 	Tropopause Implementation = "tropopause"
 	Stock      Implementation = "stock"
+	None       Implementation = "none"
 )
 
 // CoreManager holds the settings of kube-controller-manager.
@@ -79,6 +86,7 @@ type CoreManager struct {
 
 // CloudManager holds the settings of cloud-controller-manager.
 type CloudManager struct {
+	Implementation Implementation `json:"implementation,omitempty"`
 	// ExtraArgs follow the built-in flags.
 	ExtraArgs []string `json:"extraArgs,omitempty"`
 }
@@ -91,7 +99,7 @@ func (c *Cluster) DeepCopyObject() runtime.Object {
 		s.Nodes.Count = new(*s.Nodes.Count)
 	}
 	for _, list := range []*[]string{
-		&s.Nodes.Zones, &s.Networking.PodCIDRs, &s.Networking.ServiceCIDRs,
+		&s.Nodes.Zones, &s.Nodes.Images, &s.Networking.PodCIDRs, &s.Networking.ServiceCIDRs,
 		&s.CoreManager.ExtraArgs, &s.CloudManager.ExtraArgs,
 	} {
 		*list = slices.Clone(*list)
@@ -131,13 +139,16 @@ func setDefaults(c *Cluster) {
 	if len(s.Networking.ServiceCIDRs) == 0 {
 		s.Networking.ServiceCIDRs = []string{"10.96.0.0/16"}
 	}
-	core := &s.CoreManager
-	core.Implementation = cmp.Or(Implementation(fold(string(core.Implementation))), Tropopause)
+	for _, implementation := range []*Implementation{&s.CoreManager.Implementation, &s.CloudManager.Implementation} {
+		*implementation = cmp.Or(Implementation(fold(string(*implementation))), Tropopause)
+	}
 
 	// Spellings that mean the same must compare as equal.
 	c.Metadata.Name = strings.TrimSpace(c.Metadata.Name)
-	for i, zone := range s.Nodes.Zones {
-		s.Nodes.Zones[i] = strings.TrimSpace(zone)
+	for _, names := range [][]string{s.Nodes.Zones, s.Nodes.Images} {
+		for i, name := range names {
+			names[i] = strings.TrimSpace(name)
+		}
 	}
 	for _, cidrs := range [][]string{s.Networking.PodCIDRs, s.Networking.ServiceCIDRs} {
 		for i, cidr := range cidrs {

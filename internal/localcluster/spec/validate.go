@@ -35,13 +35,21 @@ func validate(c *Cluster) field.ErrorList {
 		problems = append(problems, field.Invalid(path.Child("apiServer", "port"), port,
 			fmt.Sprintf("must be from %d to %d, or 0 for a free port", minPort, math.MaxUint16)))
 	}
-	if known, got := []Implementation{Tropopause, Stock}, s.CoreManager.Implementation; !slices.Contains(known, got) {
-		problems = append(problems, field.NotSupported(path.Child("coreManager", "implementation"), shown(string(got)), known))
-	}
 	return slices.Concat(problems,
-		validateArgs(path.Child("coreManager", "extraArgs"), s.CoreManager.ExtraArgs),
-		validateArgs(path.Child("cloudManager", "extraArgs"), s.CloudManager.ExtraArgs),
+		validateRealNodes(path, s),
+		validateManager(path.Child("coreManager"), s.CoreManager.Implementation, s.CoreManager.ExtraArgs, Tropopause, Stock, None),
+		validateManager(path.Child("cloudManager"), s.CloudManager.Implementation, s.CloudManager.ExtraArgs, Tropopause, None),
 	)
+}
+
+func validateManager(path *field.Path, got Implementation, args []string, known ...Implementation) (problems field.ErrorList) {
+	if !slices.Contains(known, got) {
+		problems = append(problems, field.NotSupported(path.Child("implementation"), shown(string(got)), known))
+	}
+	if got == None && len(args) > 0 {
+		return append(problems, field.Forbidden(path.Child("extraArgs"), "the implementation is none, so nothing would get these flags: remove them"))
+	}
+	return append(problems, validateArgs(path.Child("extraArgs"), args)...)
 }
 
 func validateName(path *field.Path, name string) field.ErrorList {
@@ -54,6 +62,9 @@ func validateName(path *field.Path, name string) field.ErrorList {
 func validateNodes(path *field.Path, nodes Nodes) (problems field.ErrorList) {
 	if count := *nodes.Count; count < 1 || count > maxNodes {
 		problems = append(problems, field.Invalid(path.Child("count"), count, fmt.Sprintf("must be from 1 to %d", maxNodes)))
+	}
+	if count := max(*nodes.Count, 0); nodes.ControlPlane < 0 || nodes.ControlPlane > count {
+		problems = append(problems, field.Invalid(path.Child("controlPlane"), nodes.ControlPlane, fmt.Sprintf("must be from 0 to the count of nodes, %d", count)))
 	}
 	path = path.Child("zones")
 	if len(nodes.Zones) > maxZones {
@@ -140,9 +151,19 @@ func validateArgs(path *field.Path, args []string) (problems field.ErrorList) {
 	return problems
 }
 
-// Fixed returns the part of a cluster that cannot change once it has state.
-func (c *Cluster) Fixed() *Cluster {
-	return &Cluster{TypeMeta: c.TypeMeta, Metadata: c.Metadata, Spec: ClusterSpec{Nodes: c.Spec.Nodes, Networking: c.Spec.Networking}}
+// Kept returns what a run with no file takes over from this one: the part that
+// cannot change, and which managers are left out, as the user may have installed
+// others in their place.
+func (c *Cluster) Kept() *Cluster {
+	kept := &Cluster{TypeMeta: c.TypeMeta, Metadata: c.Metadata, Spec: ClusterSpec{Nodes: c.Spec.Nodes, Networking: c.Spec.Networking}}
+	kept.Spec.Nodes.Images = nil
+	if c.Spec.CoreManager.Implementation == None {
+		kept.Spec.CoreManager.Implementation = None
+	}
+	if c.Spec.CloudManager.Implementation == None {
+		kept.Spec.CloudManager.Implementation = None
+	}
+	return kept
 }
 
 // ValidateUpdate names every fixed field in which c differs from the cluster as
@@ -158,6 +179,8 @@ func (c *Cluster) ValidateUpdate(old *Cluster) error {
 	check(field.NewPath("metadata", "name"), c.Metadata.Name, old.Metadata.Name)
 	check(nodes.Child("count"), *c.Spec.Nodes.Count, *old.Spec.Nodes.Count)
 	check(nodes.Child("zones"), c.Spec.Nodes.Zones, old.Spec.Nodes.Zones)
+	check(nodes.Child("real"), c.Spec.Nodes.Real, old.Spec.Nodes.Real)
+	check(nodes.Child("controlPlane"), c.Spec.Nodes.ControlPlane, old.Spec.Nodes.ControlPlane)
 	check(networking.Child("podCIDRs"), c.Spec.Networking.PodCIDRs, old.Spec.Networking.PodCIDRs)
 	check(networking.Child("serviceCIDRs"), c.Spec.Networking.ServiceCIDRs, old.Spec.Networking.ServiceCIDRs)
 	return oneLine(problems)

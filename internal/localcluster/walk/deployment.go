@@ -20,17 +20,16 @@ func (w *Walk) runDeployment(ctx context.Context) error {
 	}
 	labels := map[string]string{"app": web}
 	selector := &metav1.LabelSelector{MatchLabels: labels}
+	pod := w.server(web, "/tmp", "busybox hostname")
+	pod.TopologySpreadConstraints = []v1.TopologySpreadConstraint{{
+		TopologyKey: v1.LabelHostname, MaxSkew: 1, WhenUnsatisfiable: v1.ScheduleAnyway, LabelSelector: selector,
+	}}
 	_, err := w.Client.AppsV1().Deployments(w.namespace).Create(ctx, &appsv1.Deployment{
 		ObjectMeta: metav1.ObjectMeta{Name: web},
 		Spec: appsv1.DeploymentSpec{
 			Replicas: new(int32(webReplicas)),
 			Selector: selector,
-			Template: v1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: labels}, Spec: v1.PodSpec{
-				Containers: []v1.Container{{Name: web, Image: "simulated", Ports: []v1.ContainerPort{{Name: "http", ContainerPort: webPort}}}},
-				TopologySpreadConstraints: []v1.TopologySpreadConstraint{{
-					TopologyKey: v1.LabelHostname, MaxSkew: 1, WhenUnsatisfiable: v1.ScheduleAnyway, LabelSelector: selector,
-				}},
-			}},
+			Template: v1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: labels}, Spec: pod},
 		},
 	}, metav1.CreateOptions{})
 	if err != nil {

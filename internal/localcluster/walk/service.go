@@ -73,7 +73,7 @@ func (w *Walk) findBalancer(ctx context.Context, ingress []v1.LoadBalancerIngres
 }
 
 // checkTraffic waits until every member is a backend, those that are gone are
-// not, and a member answers through the balancer.
+// not, and a member, or a pod on it, answers through the balancer.
 func (w *Walk) checkTraffic(ctx context.Context, gone ...member) error {
 	if err := await(ctx, func() error { return w.checkBackends(ctx, gone) }); err != nil {
 		return err
@@ -89,12 +89,30 @@ func (w *Walk) checkTraffic(ctx context.Context, gone ...member) error {
 		if err != nil {
 			return err
 		}
-		if !slices.Contains(names, answer) {
-			return fmt.Errorf("GET %s was answered with %q, which names no backend", w.url, answer)
+		who, err := w.identify(ctx, answer, names)
+		if err != nil {
+			return fmt.Errorf("GET %s was answered with %q: %w", w.url, answer, err)
 		}
-		w.say("GET %s was answered by %s", w.url, answer)
+		w.say("GET %s was answered by %s", w.url, who)
 		return nil
 	})
+}
+
+// identify says who gave an answer. A simulated node gives its own name, and a
+// real pod gives its.
+func (w *Walk) identify(ctx context.Context, answer string, backends []string) (string, error) {
+	node, who := answer, answer
+	if w.real() {
+		pod, err := w.Client.CoreV1().Pods(w.namespace).Get(ctx, answer, metav1.GetOptions{})
+		if err != nil {
+			return "", err
+		}
+		node, who = pod.Spec.NodeName, "pod "+pod.Name+" on "+pod.Spec.NodeName
+	}
+	if !slices.Contains(backends, node) {
+		return "", fmt.Errorf("%q is not a backend", node)
+	}
+	return who, nil
 }
 
 func (w *Walk) checkBackends(ctx context.Context, gone []member) error {

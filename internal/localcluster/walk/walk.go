@@ -25,6 +25,8 @@ type Walk struct {
 	Cloud  *cloudapi.Client
 	// Registered has the Nodes as they were before the cloud manager started.
 	Registered []v1.Node
+	// Busybox is the image that real nodes run. It is empty if they are simulated.
+	Busybox string
 	// StepTimeout bounds each step.
 	StepTimeout time.Duration
 	Progress    io.Writer

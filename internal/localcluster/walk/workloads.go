@@ -19,6 +19,8 @@ const (
 	// walkLabel marks the namespaces that a later walk deletes.
 	walkLabel = "cluster.tropopause.dev/walk"
 	claimName = "data"
+	mountPath = "/data"
+	database  = "database"
 )
 
 // newNamespace uses a new name, so that it need not wait for the last walk's
@@ -54,11 +56,6 @@ func (w *Walk) newNamespace(ctx context.Context) error {
 
 // runPod returns the member on which the pod came to run.
 func (w *Walk) runPod(ctx context.Context, name string, spec v1.PodSpec) (host member, err error) {
-	// Simulated nodes pull and run nothing.
-	spec.Containers = []v1.Container{{Name: name, Image: "simulated"}}
-	for _, volume := range spec.Volumes {
-		spec.Containers[0].VolumeMounts = append(spec.Containers[0].VolumeMounts, v1.VolumeMount{Name: volume.Name, MountPath: "/" + volume.Name})
-	}
 	pods := w.Client.CoreV1().Pods(w.namespace)
 	pod := &v1.Pod{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"app": name}}, Spec: spec}
 	if _, err := pods.Create(ctx, pod, metav1.CreateOptions{}); err != nil {
@@ -102,12 +99,13 @@ func (w *Walk) attachClaim(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	w.home, err = w.runPod(ctx, "database", v1.PodSpec{
-		Volumes: []v1.Volume{{Name: claimName, VolumeSource: v1.VolumeSource{
-			PersistentVolumeClaim: &v1.PersistentVolumeClaimVolumeSource{ClaimName: claimName},
-		}}},
-	})
-	if err != nil {
+	// The page is on the volume, and says what is mounted there.
+	pod := w.server(database, mountPath, "busybox grep ' "+mountPath+" ' /proc/mounts")
+	pod.Containers[0].VolumeMounts = []v1.VolumeMount{{Name: claimName, MountPath: mountPath}}
+	pod.Volumes = []v1.Volume{{Name: claimName, VolumeSource: v1.VolumeSource{
+		PersistentVolumeClaim: &v1.PersistentVolumeClaimVolumeSource{ClaimName: claimName},
+	}}}
+	if w.home, err = w.runPod(ctx, database, pod); err != nil {
 		return err
 	}
 	var volume *v1.PersistentVolume
@@ -115,7 +113,10 @@ func (w *Walk) attachClaim(ctx context.Context) error {
 		return err
 	}
 	w.say("claim %s/%s is bound to %s (%s)", w.namespace, claimName, volume.Name, volume.Spec.Capacity.Storage())
-	return await(ctx, func() error { return w.checkAttached(ctx, volume) })
+	if err := await(ctx, func() error { return w.checkAttached(ctx, volume) }); err != nil || !w.real() {
+		return err
+	}
+	return await(ctx, func() error { return w.checkMounted(ctx, volume.Spec.CSI.VolumeHandle) })
 }
 
 func (w *Walk) boundVolume(ctx context.Context) (*v1.PersistentVolume, error) {

@@ -1,0 +1,62 @@
+package localcluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/tropopause/tropopause/internal/sandbox"
+	"github.com/tropopause/tropopause/internal/suggest"
+)
+
+// clusterDoor is the door of the cluster itself, beside those of its nodes.
+const clusterDoor = "cluster"
+
+func doorPath(dir, name string) string { return filepath.Join(dir, doorsFolder, name+".sock") }
+
+func (c *Cluster) openDoor() error {
+	if err := os.MkdirAll(c.folder.path(doorsFolder), 0o700); err != nil {
+		return err
+	}
+	door, err := sandbox.OpenDoor(doorPath(c.folder.dir, clusterDoor), sandbox.Welcome{
+		Isolated: c.spec.Spec.Nodes.Real,
+		Env:      []string{"KUBECONFIG=" + c.Kubeconfig()},
+		Path:     filepath.Dir(c.programs.Kubectl),
+		Machines: c.nodeNames(),
+	})
+	if err != nil {
+		return err
+	}
+	c.onStop(door.Close)
+	return nil
+}
+
+// Enter returns the way into the cluster that runs in dir, or into one of its
+// nodes if a name is given.
+func Enter(ctx context.Context, dir, node string) (*sandbox.Entry, error) {
+	entry, err := sandbox.Knock(ctx, doorPath(dir, clusterDoor))
+	switch {
+	case errors.Is(err, sandbox.ErrClosed):
+		return nil, fmt.Errorf("no cluster is running in %s: start one with 'local-cluster up', and wait until it is up", dir)
+	case errors.Is(err, fs.ErrPermission):
+		return nil, fmt.Errorf("the cluster in %s is another user's: if it has real nodes, run this with sudo", dir)
+	case err != nil || node == "":
+		return entry, err
+	}
+	entry.Close()
+	switch {
+	case !entry.Isolated:
+		return nil, errors.New("--node: this cluster's nodes are simulated, and cannot be entered: leave the flag out")
+	case !slices.Contains(entry.Machines, node):
+		return nil, fmt.Errorf("--node: there is no node %q: %s", node, suggest.Hint(node, entry.Machines))
+	}
+	entry, err = sandbox.Knock(ctx, doorPath(dir, node))
+	if errors.Is(err, sandbox.ErrClosed) {
+		return nil, fmt.Errorf("%s is off, or still starting: 'local-cluster cloud list instances' shows its state", node)
+	}
+	return entry, err
+}

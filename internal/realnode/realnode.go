@@ -1,0 +1,125 @@
+// Package realnode runs a node with containerd, a kubelet and kube-proxy, as a
+// machine in a sandbox. It changes nothing on the host but the node's own folders.
+package realnode
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"path/filepath"
+
+	"github.com/tropopause/tropopause/internal/sandbox"
+)
+
+// Role is the name under which sandbox.Main must be given Boot.
+const Role = "node"
+
+// Config describes one node. Its paths are the host's, and absolute.
+type Config struct {
+	Name    string
+	Address netip.Addr
+	Network sandbox.Network
+	// PodCIDR is the range of the whole cluster.
+	PodCIDR string
+	// ControlPlane makes the Node register with the control plane's taint.
+	ControlPlane bool
+	// Disk is the folder of all that the node keeps while it is off.
+	Disk   string
+	LogDir string
+	// Door is the socket through which commands enter.
+	Door     string
+	Programs Programs
+	// Images are archives to import. One of them must hold PauseImage.
+	Images []string
+	// Files go in /etc/kubernetes, by relative path. They must include the
+	// credentials that this package has constants for.
+	Files map[string][]byte
+	Cloud Cloud
+}
+
+// The credentials that a node needs, as keys of Config.Files.
+const (
+	CACert              = "pki/ca.crt"
+	KubeletCert         = "pki/kubelet.crt"
+	KubeletKey          = "pki/kubelet.key"
+	KubeletKubeconfig   = "kubelet.conf"
+	KubeProxyKubeconfig = "kube-proxy.conf"
+	AdminKubeconfig     = "admin.conf"
+)
+
+// Cloud is what a node has of the local cloud.
+type Cloud struct {
+	InstanceID, ClusterID string
+	// Socket and TokenFile are the provider's.
+	Socket, TokenFile string
+	// GuestDir becomes /dev/disk/by-id.
+	GuestDir string
+	// CSIDriver is served by Programs.NodePlugin, if there is one.
+	CSIDriver string
+}
+
+// machine is what Boot is told.
+type machine struct {
+	Config
+	Cgroup sandbox.Cgroup
+}
+
+// Run powers a node on, with a cgroup below parent. It must be called in the
+// router's box. When ctx ends the node loses power, and so tells nobody.
+func Run(ctx context.Context, c Config, parent sandbox.Cgroup) error {
+	if err := run(ctx, c, parent); err != nil {
+		return fmt.Errorf("%s: %w", c.Name, err)
+	}
+	return nil
+}
+
+func run(ctx context.Context, c Config, parent sandbox.Cgroup) error {
+	if err := errors.Join(os.MkdirAll(c.Disk, 0o700), os.MkdirAll(c.LogDir, 0o700)); err != nil {
+		return err
+	}
+	console, err := os.OpenFile(c.logFile("console"), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
+	if err != nil {
+		return err
+	}
+	defer console.Close()
+	cgroup, err := parent.Child(c.Name)
+	if err != nil {
+		return err
+	}
+	err = sandbox.Run(ctx, sandbox.Box{
+		Role: Role, Config: machine{Config: c, Cgroup: cgroup}, Cgroup: cgroup, Machine: true,
+		Env:    []string{"PATH=" + c.Programs.Path, "TMPDIR=" + tempDir},
+		Stdout: console, Stderr: console,
+		Connect: func(pid int) error { return c.Network.Plug(c.Name, pid, c.Address) },
+	})
+	return errors.Join(err, c.Network.Unplug(c.Name))
+}
+
+func (c Config) logFile(name string) string { return filepath.Join(c.LogDir, name+".log") }
+
+// Boot is the role that Run starts on the node.
+func Boot() sandbox.Role {
+	return sandbox.RoleOf(func(ctx context.Context, m machine) error {
+		if err := m.Network.SetUpMachine(m.Address); err != nil {
+			return err
+		}
+		if err := m.setUpFilesystem(); err != nil {
+			return err
+		}
+		if err := m.writeFiles(); err != nil {
+			return err
+		}
+		door, err := sandbox.OpenDoor(m.Door, sandbox.Welcome{
+			Isolated: true,
+			Env:      []string{"KUBECONFIG=" + kubernetesFile(AdminKubeconfig)},
+			Path:     filepath.Dir(m.Programs.Kubectl),
+		})
+		if err != nil {
+			return err
+		}
+		defer door.Close()
+		return m.runServices(ctx)
+	})
+}

@@ -1,0 +1,61 @@
+package realnode
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	kubelet "k8s.io/kubelet/config/v1beta1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/tropopause/tropopause/internal/process"
+)
+
+// A kubelet only warns of a field that it does not know.
+func TestKubeletConfigurationHasOnlyKnownFields(t *testing.T) {
+	for _, controlPlane := range []bool{false, true} {
+		files := Config{Name: "node-1", Address: netip.MustParseAddr("10.0.0.2"), ControlPlane: controlPlane}.configuration(false)
+		var config kubelet.KubeletConfiguration
+		if err := yaml.UnmarshalStrict([]byte(files[kubeletConfig]), &config); err != nil {
+			t.Fatal(err)
+		}
+		if tainted := len(config.RegisterWithTaints) == 1 && config.RegisterWithTaints[0].Key == ControlPlaneRole; tainted != controlPlane {
+			t.Errorf("with ControlPlane %t, the taints are %v", controlPlane, config.RegisterWithTaints)
+		}
+	}
+}
+
+func TestLoopNumbersLeaveRoomForPartitions(t *testing.T) {
+	for maxPartitions, shift := range map[string]int{"": 0, "0\n": 0, "7\n": 3, "15\n": 4} {
+		if got, want := planLoopDevices(make([]string, 8), maxPartitions), (loopDevices{8 + spareLoops, shift}); got != want {
+			t.Errorf("max_part %q gave %v, want %v", maxPartitions, got, want)
+		}
+	}
+}
+
+func TestNothingIsWrittenAfterAFailedStep(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "hosts")
+	f := &mounter{}
+	f.do("cover the folder", func() error { return errors.New("refused") })
+	f.write(path, nil, 0o600)
+	if _, err := os.Stat(path); err == nil || fmt.Sprint(f.err) != "cover the folder: refused" {
+		t.Errorf("the file gives %v, and the steps %v", err, f.err)
+	}
+}
+
+func TestServiceIsRestartedUntilItFailsTooOften(t *testing.T) {
+	log := filepath.Join(t.TempDir(), "log")
+	command := process.Command{Name: "kubelet", Path: "/bin/sh", Args: []string{"-c", "echo no cgroups; exit 3"}, Log: log}
+	err := restarts{settled: time.Hour, limit: 3}.run(t.Context(), command)
+	if want := "kubelet exited (exit status 3): no cgroups (log: " + log + ")"; fmt.Sprint(err) != want {
+		t.Errorf("got %v, want %s", err, want)
+	}
+	if output, _ := os.ReadFile(log); strings.Count(string(output), "\n") != 3 {
+		t.Errorf("want three runs, got %q", output)
+	}
+}
