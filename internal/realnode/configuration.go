@@ -45,6 +45,8 @@ func kubernetesFile(name string) string { return filepath.Join(kubernetesDir, na
 func (m machine) writeFiles() error {
 	f := &mounter{}
 	f.mkdir(staticPodDir, 0o755)
+	// The node plugin may start before the kubelet.
+	f.mkdir("/var/lib/kubelet", 0o750)
 	for name, data := range m.Files {
 		f.write(kubernetesFile(name), data, 0o600)
 	}

@@ -51,7 +51,7 @@ func (m machine) setUpFilesystem() error {
 	f.setReadOnly("/", true)
 	f.mount("proc", "/proc", "proc", noPrograms, "")
 	f.mount("tmpfs", "/run", "tmpfs", unix.MS_NOSUID, "mode=755")
-	f.mkdir(tempDir, 0o700)
+	f.mkdir(tempDir, 0o755)
 	f.overlay("/etc")
 	f.mountDev(loops)
 	f.mountSys(m.Cgroup)

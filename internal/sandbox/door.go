@@ -84,7 +84,9 @@ func (d *door) open(welcome Welcome) error {
 			}
 			if err == nil {
 				// A visitor that gets nothing says so.
-				_, _, _ = conn.(*net.UnixConn).WriteMsgUnix(message, rights, nil)
+				if n, _, err := conn.(*net.UnixConn).WriteMsgUnix(message, rights, nil); err == nil {
+					_, _ = conn.Write(message[n:])
+				}
 				_ = conn.Close()
 			}
 		}

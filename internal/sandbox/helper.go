@@ -46,18 +46,19 @@ func Main(roles map[string]Role) (code int, played bool) {
 	if !ok {
 		return 0, false
 	}
-	if name == commandRole {
-		return runCommand(os.Args[1:]), true
-	}
 	syscall.CloseOnExec(lifelineFD)
 	syscall.CloseOnExec(reportFD)
 	// Only its parent stops a helper, even if a signal goes to every process.
 	// Children would inherit signal.Ignore.
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+	signal.Notify(make(chan os.Signal, 1), relayedSignals()...)
 	var err error
 	switch role, known := roles[name]; {
 	case name == initRole:
 		code, err = runInit()
+	case name == launcherRole:
+		err = runLauncher(os.Args[1:])
+	case name == relayRole:
+		err = runRelay(os.Args[1:])
 	case known:
 		err = play(role)
 	default:
@@ -88,6 +89,15 @@ func play(role Role) error {
 // self runs this very program, even if its file has been replaced or is hidden.
 func self(role string, args ...string) *exec.Cmd {
 	return &exec.Cmd{Path: selfPath, Args: append([]string{rolePrefix + role}, args...)}
+}
+
+// forkSelf starts a role that takes this helper's place at its pipes.
+func forkSelf(role string, args ...string) (pid int, err error) {
+	pid, err = syscall.ForkExec(selfPath, self(role, args...).Args, &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2, lifelineFD, reportFD}})
+	if err != nil {
+		return 0, fmt.Errorf("start the %s: %w", role, err)
+	}
+	return pid, nil
 }
 
 // helper is the parent's view of a process that plays a role.

@@ -34,12 +34,9 @@ func runInit() (code int, err error) {
 	if err := s.isolate(); err != nil {
 		return 0, err
 	}
-	child, err := syscall.ForkExec(selfPath, []string{rolePrefix + s.Role}, &syscall.ProcAttr{
-		Env:   os.Environ(),
-		Files: []uintptr{0, 1, 2, lifelineFD, reportFD},
-	})
+	child, err := forkSelf(s.Role)
 	if err != nil {
-		return 0, fmt.Errorf("start the %s: %w", s.Role, err)
+		return 0, err
 	}
 	for {
 		var status syscall.WaitStatus

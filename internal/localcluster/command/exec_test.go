@@ -46,7 +46,7 @@ func (u user) checkExec(exec ...string) {
 	if output, err := cmd.CombinedOutput(); cmd.ProcessState.ExitCode() != 127 || !bytes.Contains(output, []byte("no-such-program")) {
 		u.t.Errorf("a missing program gave %v: %s", err, output)
 	}
-	if code := u.start(shell("echo started; exec sleep 600")...).await("started").end(syscall.SIGTERM); code != 128+int(syscall.SIGTERM) {
+	if code := u.start(shell("trap 'exit 9' TERM; echo started; while sleep 0.1; do :; done")...).await("started").end(syscall.SIGTERM); code != 9 {
 		u.t.Errorf("SIGTERM gave exit code %d", code)
 	}
 

@@ -181,6 +181,10 @@ func testFailures(u user, _ string) {
 	u.wantMatch(u.succeeds("exec", "--", "kubectl", "get", "node", "node-1", "-o", "jsonpath={.spec.taints[*].key} {.status.addresses[*].type}"), `/uninitialized.* Hostname$`)
 	t.Log("a power cut")
 	u.succeeds("exec", "--node", "node-1", "touch", "/var/lib/kept", "/run/lost")
+	// A suspended exec, as after Ctrl-Z, must not keep the node alive.
+	suspended := u.start("exec", "--node", "node-1", "--", "sh", "-c", "echo started; exec sleep 600").await("started")
+	check(t, suspended.cmd.Process.Signal(syscall.SIGSTOP))
+	defer suspended.end(syscall.SIGCONT)
 	u.succeeds("cloud", "stop", "node-1")
 	u.eventually(func() error {
 		for dir := range up.footprint().processes {
@@ -197,6 +201,10 @@ func testFailures(u user, _ string) {
 		return u.command("exec", "kubectl", "get", "--raw", "/api/v1/nodes/node-1/proxy/healthz").Run()
 	})
 	u.succeeds("exec", "--node", "node-1", "test", "-e", "/var/lib/kept", "-a", "!", "-e", "/run/lost")
+
+	if code := suspended.end(syscall.SIGCONT); code != 128+int(syscall.SIGKILL) {
+		t.Errorf("a command on a node that lost power gave exit code %d", code)
+	}
 
 	t.Log("kill -9 of the janitor alone")
 	f := up.footprint()
