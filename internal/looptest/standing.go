@@ -53,6 +53,23 @@ func (p *Process) WaitForSyncs(n int) {
 	})
 }
 
+// WaitUntilHeldBack waits until a key awaits another turn, for a reason that has these words.
+func (p *Process) WaitUntilHeldBack(key, words string) {
+	p.env.t.Helper()
+	p.env.Eventually(key+" is held back", func() error {
+		var reasons []string
+		for _, loop := range Must(p.Loops())(p.env.t) {
+			for _, w := range loop.Workers {
+				if strings.Contains(w.Unsettled[key], words) {
+					return nil
+				}
+				reasons = append(reasons, w.Unsettled[key])
+			}
+		}
+		return fmt.Errorf("the reasons are %q, not %q", reasons, words)
+	})
+}
+
 // AssertAtRest restarts the manager, so that it examines every object afresh,
 // lets it do that and then so many periodic syncs, and fails the test on any write,
 // event or log line from a sync. It returns the new process.

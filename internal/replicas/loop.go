@@ -125,7 +125,7 @@ func (k *keeper[O]) sync(ctx context.Context, name cache.ObjectName) error {
 	k.loop.Wrote(ctx, written)
 	// Once for a new set is enough: whoever scales it learns nothing from a repeat.
 	if set.Status.ObservedGeneration == 0 {
-		k.pods.WarnOfOverlap(owner, set.Spec.Template.Labels)
+		k.pods.WarnOfOverlap(owner, func(o O) map[string]string { return k.kind.View(o).Spec.Template.Labels })
 	}
 	return scaleErr
 }

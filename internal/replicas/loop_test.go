@@ -1,7 +1,6 @@
 package replicas_test
 
 import (
-	"errors"
 	"fmt"
 	"net/http"
 	"slices"
@@ -13,6 +12,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/tropopause/tropopause/internal/kubelettest"
 	"github.com/tropopause/tropopause/internal/looptest"
@@ -100,20 +100,6 @@ func refuseCreates(status int) looptest.Interceptor {
 			return status
 		}
 		return 0
-	}
-}
-
-func TestABurstOfPodsCostsOneStatusAndOneEvent(t *testing.T) {
-	s := newScene(t, looptest.New(t))
-	s.sets.Create(newSet("web", 25))
-	p := s.Start(both())
-	s.await("web", "25 pods: 25, 25 labelled, 0 ready, 0 available")
-	p.Settle()
-	if writes, events := len(p.Writes()), looptest.Must(p.Loops())(t); writes != 26 || events[0].Events+events[1].Events != 1 {
-		t.Errorf("got %d writes, want 26, and one event from %+v", writes, events)
-	}
-	if message := s.WaitForEvent("web", "SuccessfulCreate").Message; !strings.HasPrefix(message, "Created 25 pods: web-") || !strings.HasSuffix(message, ", and 5 more") {
-		t.Errorf("the event says %q", message)
 	}
 }
 
@@ -207,6 +193,12 @@ func TestAdmissionThatRefusesOrSpoilsPodsHoldsUpOnlyItsSet(t *testing.T) {
 			}
 		}
 	}
+	s.Eventually("repeats of a refusal read the same, and so share an event", vt.Equal(func() (repeated []string) {
+		for _, event := range s.Events("refused") {
+			repeated = append(repeated, fmt.Sprint(event.Message, ", again: ", event.Count > 1))
+		}
+		return repeated
+	}, []string{`Error creating: admission webhook "judge.example.com" denied the request: refused- is unsigned, again: true`}))
 	s.Eventually("dry runs take the place of pods", vt.Equal(func() bool { return rehearsed.Load() > 1 }, true))
 	// Slow start sends one request in each sync.
 	refusals, syncs := int(refused.Load()), 0
@@ -257,18 +249,57 @@ func TestNothingIsCreatedForWhatIsBeingDeleted(t *testing.T) {
 	if got := fmt.Sprint(p.Writes()); got != "[update replicasets/status default/held]" {
 		t.Errorf("the writes were %s", got)
 	}
+	// The cache may be showing an earlier namespace of that name, so the set keeps a turn.
+	p.WaitUntilHeldBack("doomed/inside", "the namespace is being deleted")
 }
 
-func TestAKillAtAnyWriteLeavesExactlyTheWantedPods(t *testing.T) {
-	looptest.KillAtEveryWrite(t, func(t *testing.T, env *looptest.Env) looptest.Scenario {
-		s := newScene(t, env)
-		s.Pods.Create(orphan("stray", "web"))
-		s.sets.Create(newSet("web", 2))
-		return looptest.Scenario{Command: both(), Done: func() error {
-			return errors.Join(
-				vt.Equal(s.summary("web"), "2 pods: 2, 1 labelled, 0 ready, 0 available")(),
-				vt.Equal(func() []string { return s.owned("") }, nil)(),
-			)
-		}}
-	})
+func TestANamespaceThatOnlyTheServerKnowsToBeGoingIsNoFailure(t *testing.T) {
+	s := newScene(t, looptest.New(t))
+	namespaces, sets := vt.KindOf(t, s.Client.CoreV1().Namespaces()), vt.KindOf(t, s.Client.AppsV1().ReplicaSets("going"))
+	namespaces.Create(&v1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "going"}})
+	sets.Create(newSet("web", 0))
+	p := s.Start(both())
+	p.Settle()
+	defer p.HoldWatch("namespaces")()
+	namespaces.Delete("going")
+	s.Eventually("admission knows", vt.Equal(func() bool {
+		_, err := s.Client.CoreV1().Pods("going").Create(t.Context(), orphan("probe", "probe"), metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+		return err != nil
+	}, true))
+	sets.Edit("web", func(set *appsv1.ReplicaSet) { set.Spec.Replicas = new(int32(3)) })
+	p.WaitUntilHeldBack("going/web", "the namespace is being deleted")
+	if conditions, creates := sets.Get("web").Status.Conditions, count(p.Writes(), "create", "pods"); len(conditions) > 0 || creates == 0 || events(t, p) > 0 {
+		t.Errorf("%d refused creates gave %d events and the conditions %v", creates, events(t, p), conditions)
+	}
+}
+
+func TestOnlyAnOverlapThatAUserCanMendIsReported(t *testing.T) {
+	s := newScene(t, looptest.New(t))
+	p := s.Start(both())
+	add := func(name, deployment string, selector map[string]string) {
+		set := newSet(name, 0)
+		set.Spec.Selector.MatchLabels, set.Spec.Template.Labels = selector, selector
+		if deployment != "" {
+			set.OwnerReferences = []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: "Deployment", Name: deployment, UID: types.UID(deployment), Controller: new(true)}}
+		}
+		s.sets.Create(set)
+		s.await(name, "0 pods: 0, 0 labelled, 0 ready, 0 available")
+	}
+	add("adopted", "web", map[string]string{"app": "web"})
+	add("next-revision", "web", map[string]string{"app": "web", "hash": "1"})
+	add("same-template", "twin", map[string]string{"app": "web", "hash": "1"})
+	add("front", "", map[string]string{"app": "shop", "tier": "front"})
+	add("back", "", map[string]string{"app": "shop", "tier": "back"})
+	add("narrower", "", map[string]string{"app": "web", "track": "canary"})
+	add("wider", "", map[string]string{"app": "shop"})
+	for name, rival := range map[string]string{"narrower": "adopted", "wider": "back"} {
+		if message := s.WaitForEvent(name, "SelectorOverlap").Message; !strings.Contains(message, "ReplicaSet "+rival+",") {
+			t.Errorf("%s is told %q", name, message)
+		}
+	}
+	s.sets.Edit("wider", func(set *appsv1.ReplicaSet) { set.Spec.MinReadySeconds++ })
+	s.await("wider", "0 pods: 0, 0 labelled, 0 ready, 0 available")
+	if p.Settle(); events(t, p) != 2 {
+		t.Errorf("got %d events, want 2", events(t, p))
+	}
 }

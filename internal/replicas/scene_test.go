@@ -94,6 +94,15 @@ func count(requests []looptest.Request, verb, resource string) int {
 	return len(slices.DeleteFunc(requests, func(r looptest.Request) bool { return r.Verb != verb || r.Resource != resource }))
 }
 
+// events counts those that the manager has recorded, whether or not they have reached the server.
+func events(t *testing.T, p *looptest.Process) (n int64) {
+	t.Helper()
+	for _, loop := range looptest.Must(p.Loops())(t) {
+		n += loop.Events
+	}
+	return n
+}
+
 // admit has a mutating webhook judge every new pod but the test's own.
 func (s scene) admit(judge func(*v1.Pod, *admissionv1.AdmissionRequest) admissionv1.AdmissionResponse) {
 	var called atomic.Bool

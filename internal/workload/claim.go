@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -132,20 +131,4 @@ func (f *Family[O, D]) controlledIfCurrent(owner O) ([]D, bool) {
 	defer f.mu.Unlock()
 	controlled := f.Controlled(owner)
 	return controlled, !slices.ContainsFunc(controlled, func(d D) bool { return d.GetDeletionTimestamp() == nil && f.deleted.Has(d.GetUID()) })
-}
-
-// WarnOfOverlap records a Warning if another owner of the kind selects what this one makes
-// from its template. Call it once for each generation: overlapping owners still work.
-func (f *Family[O, D]) WarnOfOverlap(owner O, templateLabels map[string]string) {
-	var others []string
-	for _, other := range f.Selecting(owner.GetNamespace(), templateLabels) {
-		if other.GetUID() != owner.GetUID() && other.GetDeletionTimestamp() == nil {
-			others = append(others, other.GetName())
-		}
-	}
-	if len(others) > 0 {
-		f.loop.Events.Eventf(owner, v1.EventTypeWarning, "SelectorOverlap",
-			"spec.selector of %s %s also matches this one's pods, so either may adopt an orphan: give each a label of its own",
-			f.owner.Kind.Kind, slices.Min(others))
-	}
 }

@@ -50,7 +50,7 @@ func (c *controller) create(ctx context.Context, d *appsv1.Deployment, set *apps
 	stored, err := client.Create(ctx, set, metav1.CreateOptions{})
 	switch {
 	case workload.NamespaceGone(err):
-		return nil, manager.Wait(cacheRecheck, "the namespace is being deleted")
+		return nil, workload.AwaitNamespace()
 	case apierrors.IsAlreadyExists(err):
 		// It is either ours, from a create that got no answer, or a collision. A sync that sees it can tell.
 		namesake, err := client.Get(ctx, set.Name, metav1.GetOptions{})

@@ -125,6 +125,7 @@ func TestNothingIsWrittenInATerminatingNamespace(t *testing.T) {
 	if p.Settle(); len(p.Writes()) > 0 {
 		t.Errorf("writes: %v", p.Writes())
 	}
+	p.WaitUntilHeldBack("going/web", "the namespace is being deleted")
 }
 
 func TestAdmissionCannotMakeItCreateWithoutBound(t *testing.T) {
