@@ -56,10 +56,8 @@ func TestADeviceThatMayHoldDataIsNeverWrittenTo(t *testing.T) {
 
 func TestAFailedProbeFormatsNothing(t *testing.T) {
 	d, c := newMachine(t).newDisk(16*mib), capability("", readWriteOnce)
-	bin := t.TempDir()
-	t.Setenv("PATH", bin+":"+os.Getenv("PATH"))
 	for _, script := range []string{"exit 4", "echo cannot open >&2; exit 2", "kill -9 $$", "exit 0"} {
-		must(t, os.WriteFile(filepath.Join(bin, tools.Blkid), []byte("#!/bin/sh\n"+script+"\n"), 0o700))
+		replaceTool(t, tools.Blkid, script)
 		d.untouchedBy(func() { wantError(t, d.stage(c), codes.Internal, "the probe failed") })
 	}
 }
@@ -114,18 +112,37 @@ func TestTeardownDeletesNoData(t *testing.T) {
 	wantData(t, d.staging)
 }
 
-func TestAFilesystemThatHasShutDownIsStillUnmounted(t *testing.T) {
-	const shutDown = 0x8004587d // XFS_IOC_GOINGDOWN.
-	d, c := newMachine(t).newDisk(320*mib), capability("xfs", readWriteOnce)
-	must(t, errors.Join(d.stage(c), d.publish("a", c, false)))
-	root, err := os.Open(d.staging)
+// shutDown makes an XFS fail every request, as it does once its disk has.
+func shutDown(t *testing.T, path string) {
+	const goingDown = 0x8004587d // XFS_IOC_GOINGDOWN.
+	root, err := os.Open(path)
 	must(t, err)
-	must(t, errors.Join(unix.IoctlSetPointerInt(int(root.Fd()), shutDown, 0), root.Close()))
-	if _, err := os.Stat(d.target("a")); !errors.Is(err, unix.EIO) {
+	must(t, errors.Join(unix.IoctlSetPointerInt(int(root.Fd()), goingDown, 0), root.Close()))
+	if _, err := os.Stat(path); !errors.Is(err, unix.EIO) {
 		t.Fatalf("the filesystem still answers: %v", err)
 	}
+}
+
+func TestAFilesystemThatHasShutDownIsStillUnmounted(t *testing.T) {
+	d, c := newMachine(t).newDisk(320*mib), capability("xfs", readWriteOnce)
+	must(t, errors.Join(d.stage(c), d.publish("a", c, false)))
+	shutDown(t, d.staging)
 	must(t, errors.Join(d.unpublish("a"), d.unstage()))
 	wantMounts(t, d.staging, 0)
+}
+
+func TestADeviceThatCannotBeReadIsNotTakenForBlank(t *testing.T) {
+	m := newMachine(t)
+	store, lower, d := m.newDisk(320*mib), m.newDisk(16*mib), m.newDisk(16*mib)
+	must(t, store.stage(capability("xfs", readWriteOnce)))
+	// With a device in between, the disk still tells its serial when its reads fail.
+	lower.file = filepath.Join(store.staging, "disk")
+	must(t, os.WriteFile(lower.file, make([]byte, 16*mib), 0o600))
+	lower.attach(false)
+	d.file = lower.loop.Path
+	d.attach(false)
+	shutDown(t, store.staging)
+	wantError(t, d.stage(capability("", readWriteOnce)), codes.Internal, "it cannot be read")
 }
 
 func TestAnOptionThatTheKernelRefusesStaysText(t *testing.T) {

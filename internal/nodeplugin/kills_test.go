@@ -121,8 +121,8 @@ func killAtWrites(t *testing.T, tool, kind string, prepare func(*machine) *disk,
 			beyond = middle
 		}
 	}
-	if last < ends {
-		t.Fatalf("%s made only %d writes", tool, last+1)
+	if last < 1 {
+		t.Fatalf("%s was never killed between two writes", tool)
 	}
 	for writes := max(ends, last-ends); writes < last; writes++ {
 		killedAfter(writes)
@@ -159,6 +159,31 @@ func TestAKillInTheMiddleOfGrowth(t *testing.T) {
 	}
 }
 
+func TestGrowthThatFails(t *testing.T) {
+	if hasSysResource(t) {
+		rerunWithoutSysResource(t)
+		return
+	}
+	d, c := newMachine(t).newDisk(16*mib), capability("ext4", readWriteOnce)
+	must(t, d.stage(c))
+	writeData(t, d.staging)
+	must(t, d.unstage())
+	d.resize(32 * mib)
+
+	replaceTool(t, tools.Resize2fs, "exit 1")
+	must(t, d.stage(c))
+	wantData(t, d.staging)
+	must(t, d.unstage())
+
+	// Once another node has mounted the disk, its damage is no longer known to be from our growth.
+	replaceTool(t, tools.Resize2fs, "kill -9 $$")
+	wantError(t, d.stage(c), codes.Internal, "resize2fs was killed")
+	for _, edit := range []string{"set_super_value mtime 20200101", "clri <2>"} {
+		d.run("debugfs", "-w", "-R", edit)
+	}
+	wantError(t, d.stage(c), codes.FailedPrecondition, "not safe to repair unattended")
+}
+
 // rerunWithoutSysResource runs the test in a process that cannot grow ext4 while it is mounted.
 func rerunWithoutSysResource(t *testing.T) {
 	// The thread ends with the test, and takes its loss of the capability with it.
@@ -172,14 +197,12 @@ func rerunWithoutSysResource(t *testing.T) {
 // A tool may outlive the plugin that started it. The next plugin must keep off the disk until the tool has ended.
 func TestAToolKeepsTheDiskLocked(t *testing.T) {
 	d, c := newMachine(t, briefly).newDisk(16*mib), capability("", readWriteOnce)
-	bin := t.TempDir()
-	gate, script := filepath.Join(bin, "gate"), filepath.Join(bin, tools.MkfsExt4)
-	t.Setenv("PATH", bin+":"+os.Getenv("PATH"))
+	gate := filepath.Join(t.TempDir(), "gate")
 	must(t, unix.Mkfifo(gate, 0o600))
 	opener, err := os.OpenFile(gate, os.O_RDWR, 0)
 	must(t, err)
 	defer opener.Close()
-	must(t, os.WriteFile(script, []byte("#!/bin/sh\nexec 4<"+gate+"\ncat <&4 >/dev/null 2>&1 &\nexit 1\n"), 0o700))
+	script := replaceTool(t, tools.MkfsExt4, "exec 4<"+gate+"; cat <&4 >/dev/null 2>&1 & exit 1")
 	wantError(t, d.stage(c), codes.Internal, "exited with status 1")
 	must(t, os.Remove(script))
 

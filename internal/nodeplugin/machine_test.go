@@ -205,6 +205,14 @@ func (d *disk) untouchedBy(action func()) {
 	}
 }
 
+// replaceTool puts a shell script in a tool's place, and returns its path.
+func replaceTool(t *testing.T, tool, script string) string {
+	path := filepath.Join(t.TempDir(), tool)
+	must(t, os.WriteFile(path, []byte("#!/bin/sh\n"+script+"\n"), 0o700))
+	t.Setenv("PATH", filepath.Dir(path)+":"+os.Getenv("PATH"))
+	return path
+}
+
 func content() []byte { return bytes.Repeat([]byte("precious"), mib/8) }
 
 func writeData(t *testing.T, dir string) {

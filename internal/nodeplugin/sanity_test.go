@@ -59,6 +59,8 @@ func TestSanity(t *testing.T) {
 	m := newMachine(t)
 	server := socket{path: filepath.Join(m.kubeletDir, "controller.sock"), server: grpc.NewServer()}
 	csi.RegisterControllerServer(server.server, &controller{m: m, disks: map[string]*disk{}})
+	// The suite looks for the identity service beside the controller.
+	csi.RegisterIdentityServer(server.server, &node{config: m.config})
 	must(t, server.listen())
 	defer server.server.Stop()
 

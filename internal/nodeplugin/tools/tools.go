@@ -63,7 +63,9 @@ func Run(lock *os.File, name string, args ...string) (string, error) {
 		return "", err
 	}
 	cmd := exec.Command(path, args...)
-	cmd.Env = append(os.Environ(), "LC_ALL=C")
+	// e2fsck and resize2fs update a superblock field by field, so a kill can leave one with a bad checksum that
+	// neither will open. UNIX_IO_FORCE_BOUNCE has them write it whole.
+	cmd.Env = append(os.Environ(), "LC_ALL=C", "UNIX_IO_FORCE_BOUNCE=1")
 	cmd.ExtraFiles = []*os.File{lock}
 	output, err := cmd.CombinedOutput()
 	if exit := (*exec.ExitError)(nil); errors.As(err, &exit) {
