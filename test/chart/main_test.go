@@ -1,0 +1,141 @@
+// Package chart_test holds the deploy folder against real helm, a real API server and the
+// built programs. No kubelet runs here: test/realnodes starts the pods.
+package chart_test
+
+import (
+	"bytes"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/tropopause/tropopause/internal/looptest"
+	"github.com/tropopause/tropopause/internal/programs"
+)
+
+const (
+	root  = "../.."
+	chart = root + "/deploy/chart"
+
+	cloudManager = "cloud-controller-manager"
+	coreManager  = "kube-controller-manager"
+	nodePlugin   = "volume-node-plugin"
+)
+
+// build compiles the project's programs once, and returns their folder.
+var build func() (string, error)
+
+func TestMain(m *testing.M) {
+	dir, err := os.MkdirTemp("", "tropopause-chart-")
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+	build = sync.OnceValues(func() (string, error) {
+		if err := touch("go.mod", "cmd", "internal", "pkg"); err != nil {
+			return "", err
+		}
+		cmd := exec.Command("go", "build", "-o", dir, "./cmd/"+cloudManager, "./cmd/"+coreManager, "./cmd/"+nodePlugin)
+		cmd.Dir = root
+		if output, err := cmd.CombinedOutput(); err != nil {
+			return "", fmt.Errorf("go build: %w\n%s", err, output)
+		}
+		return dir, nil
+	})
+	code := looptest.Run(m)
+	_ = os.RemoveAll(dir)
+	os.Exit(code)
+}
+
+// touch makes a cached result depend on files that only a child process reads.
+func touch(names ...string) error {
+	for _, name := range names {
+		err := filepath.WalkDir(filepath.Join(root, name), func(path string, _ fs.DirEntry, err error) error {
+			if err == nil {
+				_, err = os.Stat(path)
+			}
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func ours(t *testing.T, name string) string {
+	t.Helper()
+	return filepath.Join(looptest.Must(build())(t), name)
+}
+
+// run gives a program an empty home and environment, so that it finds no cluster
+// and no cloud but those of the test. An error has what the program complained of.
+func run(t *testing.T, path string, args ...string) (string, error) {
+	t.Helper()
+	cmd := exec.CommandContext(t.Context(), path, args...)
+	cmd.Env = []string{"HOME=" + t.TempDir(), "AWS_EC2_METADATA_DISABLED=true"}
+	var stderr bytes.Buffer
+	cmd.Stderr = &stderr
+	stdout, err := cmd.Output()
+	if err != nil {
+		err = fmt.Errorf("%s: %w: %s", filepath.Base(path), err, &stderr)
+	}
+	return string(stdout), err
+}
+
+func helm(t *testing.T, args ...string) (string, error) {
+	t.Helper()
+	if err := touch("deploy"); err != nil {
+		t.Fatal(err)
+	}
+	return run(t, looptest.Must(programs.Find(t.Context(), "helm", os.Stderr))(t), args...)
+}
+
+// template renders the chart for aws, with no cluster. Later flags win.
+func template(t *testing.T, flags ...string) (string, error) {
+	t.Helper()
+	return helm(t, append([]string{"template", "tropopause", chart, "--kube-version=" + programs.KubernetesVersion, "--set=provider=aws"}, flags...)...)
+}
+
+func render(t *testing.T, flags ...string) objects {
+	t.Helper()
+	return parse(t, looptest.Must(template(t, flags...))(t))
+}
+
+// everything turns on every object and every optional field.
+func everything() []string { return []string{"--values=testdata/everything.yaml"} }
+
+func write(t *testing.T, content string) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "file")
+	if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+func read(t *testing.T, path string) string {
+	t.Helper()
+	return string(looptest.Must(os.ReadFile(filepath.Join(root, path)))(t))
+}
+
+func wantText(t *testing.T, got string, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if !strings.Contains(got, part) {
+			t.Errorf("%q is missing from:\n%s", part, got)
+		}
+	}
+}
+
+func wantFailure(t *testing.T, err error, parts ...string) {
+	t.Helper()
+	if err == nil {
+		t.Fatalf("it succeeded; want a failure with %q", parts)
+	}
+	wantText(t, err.Error(), parts...)
+}
