@@ -231,9 +231,7 @@ func TestAKillAtAnyWriteLeavesOnePodAndOneRevision(t *testing.T) {
 	looptest.KillAtEveryWrite(t, func(t *testing.T, env *looptest.Env) looptest.Scenario {
 		s := newScene(t, env)
 		s.Nodes.Create(&v1.Node{ObjectMeta: metav1.ObjectMeta{Name: "a"}})
-		set := newSet()
-		set.Spec.Template.Spec.Tolerations = []v1.Toleration{{Operator: v1.TolerationOpExists}}
-		s.sets.Create(set)
+		s.sets.Create(tolerantSet())
 		return looptest.Scenario{Command: looptest.Only(Controller), Done: vt.Equal(s.summary, "v1 [1]: 1 desired, 1 updated, 0 available, 0 misscheduled")}
 	})
 }

@@ -27,6 +27,8 @@ import (
 )
 
 const (
+	// quarantine is the time that a node has to register again before its pods are deleted.
+	quarantine = 40 * time.Second
 	// countDelay lets a burst of terminations share one count.
 	countDelay = time.Second
 	// serverDelay lets the API server finish deleting an unscheduled pod, which it first marks as terminating.
@@ -34,11 +36,10 @@ const (
 )
 
 // Controller declares the loop.
-func Controller() manager.Controller { return declare(40 * time.Second) }
+func Controller() manager.Controller { return declare(quarantine, serverDelay) }
 
-// declare takes the time that a node has to register again before its pods are deleted.
-func declare(quarantine time.Duration) manager.Controller {
-	o := &options{quarantine: quarantine}
+func declare(quarantine, serverDelay time.Duration) manager.Controller {
+	o := &options{quarantine: quarantine, serverDelay: serverDelay}
 	return manager.Controller{
 		Name:    "pod-garbage-collector-controller",
 		Aliases: []string{"podgc"},
@@ -62,8 +63,8 @@ func declare(quarantine time.Duration) manager.Controller {
 }
 
 type options struct {
-	threshold  int32
-	quarantine time.Duration
+	threshold               int32
+	quarantine, serverDelay time.Duration
 }
 
 type controller struct {
@@ -143,7 +144,7 @@ func (c *controller) consider(pod *v1.Pod) {
 	_, quarantined := c.orphans.Load(name)
 	switch why := abandoned(pod, node); {
 	case why == unscheduled && len(pod.Finalizers) == 0:
-		c.collector.AddAfter(name, serverDelay)
+		c.collector.AddAfter(name, c.serverDelay)
 	case why != none || quarantined:
 		c.collector.Add(name)
 	}

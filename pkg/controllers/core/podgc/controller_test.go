@@ -5,10 +5,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/spf13/cobra"
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/tropopause/tropopause/internal/looptest"
 	vt "github.com/tropopause/tropopause/internal/volumetest"
+	"github.com/tropopause/tropopause/pkg/manager"
 )
 
 func TestAbandonedAndSurplusPodsAreCollected(t *testing.T) {
@@ -53,7 +55,11 @@ func TestNothingIsCollectedOnDoubt(t *testing.T) {
 	s.Pods.EditStatus("done", func(pod *v1.Pod) { pod.Status.Phase = v1.PodSucceeded })
 	s.addPod("orphan", "unknown")
 	p := s.Start(bothLoops(time.Hour), "--terminated-pod-gc-threshold=0")
-	s.waitUntilHeldBack(p, "orphan", "may yet come back")
+	p.WaitUntilHeldBack("default/orphan", "may yet come back")
+	s.addNode("unknown")
+	s.Eventually("the node's return ends the quarantine", vt.Equal(func() int { return len(looptest.Must(p.Loops())(t)[1].Workers[0].Unsettled) }, 0))
+	s.Nodes.Delete("unknown")
+	p.WaitUntilHeldBack("default/orphan", "may yet come back")
 	p.Settle()
 	p.Stop()
 
@@ -64,17 +70,42 @@ func TestNothingIsCollectedOnDoubt(t *testing.T) {
 		return 0
 	})
 	p.WaitUntilReady()
-	s.waitUntilHeldBack(p, "orphan", "confirming the state of node unknown")
+	p.WaitUntilHeldBack("default/orphan", "confirming the state of node unknown")
 
 	defer p.HoldWatch("nodes")()
 	s.addNode("new")
 	s.addPod("early", "new")
-	s.waitUntilHeldBack(p, "early", "the cache is behind")
+	p.WaitUntilHeldBack("default/early", "the cache is behind")
 	s.taint("revived")
 	s.addPod("stopping", "revived", tolerating(nil))
 	looptest.Must(s.Client.CoreV1().RESTClient().Delete().Namespace("default").Resource("pods").Name("stopping").DoRaw(t.Context()))(t)
-	s.waitUntilHeldBack(p, "stopping", "the cache is behind")
+	p.WaitUntilHeldBack("default/stopping", "the cache is behind")
 	s.Eventually("all stay", s.has("done Succeeded", "early Pending", "orphan Pending", "stopping Pending 30s"))
+}
+
+func TestAnUnscheduledPodIsLeftToTheServerForAWhile(t *testing.T) {
+	// The server's deletion of such a pod is over in a moment. With its finalizer hidden
+	// from the loop, this one looks as if that deletion had been cut short.
+	waiting := func(delay time.Duration) looptest.Command {
+		return func() *cobra.Command {
+			return manager.NewCommand(manager.Manager{Name: "manager", Controllers: []manager.Controller{declare(time.Hour, delay)}, Trim: func(object any) {
+				if pod, ok := object.(*v1.Pod); ok && pod.Name == "half-deleted" {
+					pod.Finalizers = nil
+				}
+			}})
+		}
+	}
+	s := scene{vt.In(t, looptest.New(t))}
+	for _, name := range []string{"half-deleted", "held"} {
+		s.addPod(name, "", held)
+		s.Pods.Delete(name)
+	}
+	p := s.Start(waiting(time.Hour))
+	p.Settle()
+	s.Eventually("only the pod with a finalizer is taken", s.has("half-deleted Pending 0s", "held Failed 0s"))
+	p.Stop()
+	s.Start(waiting(50 * time.Millisecond))
+	s.Eventually("the other is taken after the wait", s.has("half-deleted Failed 0s", "held Failed 0s"))
 }
 
 func TestAFailoverSurvivesAKillAtEveryWrite(t *testing.T) {

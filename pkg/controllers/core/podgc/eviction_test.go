@@ -31,7 +31,7 @@ func TestEvictionFollowsTaintsAndTolerations(t *testing.T) {
 	s.Nodes.Edit("n", func(node *v1.Node) {
 		node.Spec.Taints = []v1.Taint{{Key: "drain", Effect: v1.TaintEffectNoExecute, TimeAdded: &metav1.Time{Time: time.Now().Add(-2 * time.Hour)}}}
 	})
-	s.waitUntilHeldBack(p, "shortened", "tolerates")
+	p.WaitUntilHeldBack("default/shortened", "tolerates")
 	s.Pods.Edit("shortened", tolerating(new(int64(1))))
 	s.addPod("late", "n")
 	const evicted = " Pending 30s DeletionByTaintManager"
@@ -46,7 +46,7 @@ func TestEvictionFollowsTaintsAndTolerations(t *testing.T) {
 	s.assertMetric(p, "taint_eviction_controller_pod_deletions_total")
 
 	p = p.AssertAtRest(0)
-	s.waitUntilHeldBack(p, "patient", "tolerates")
+	p.WaitUntilHeldBack("default/patient", "tolerates")
 	s.taint("n")
 	if event := s.WaitForEvent("patient", "TaintManagerEviction"); event.Message != "Cancelling deletion of Pod default/patient" {
 		t.Errorf("the event says %q", event.Message)
@@ -65,7 +65,7 @@ func TestAStaleCacheEvictsNothing(t *testing.T) {
 	release := p.HoldWatch("nodes")
 	s.taint("healed")
 	s.addPod("newcomer", "healed")
-	s.waitUntilHeldBack(p, "newcomer", "the cache is behind")
+	p.WaitUntilHeldBack("default/newcomer", "the cache is behind")
 	release()
 
 	defer p.HoldWatch("pods")()
@@ -73,8 +73,8 @@ func TestAStaleCacheEvictsNothing(t *testing.T) {
 	s.Pods.Delete("replaced")
 	s.addPod("replaced", "healed")
 	s.taint("n", "drain")
-	s.waitUntilHeldBack(p, "reprieved", "has been modified")
-	s.waitUntilHeldBack(p, "replaced", "has been modified")
+	p.WaitUntilHeldBack("default/reprieved", "has been modified")
+	p.WaitUntilHeldBack("default/replaced", "has been modified")
 	s.Eventually("all stay", s.has("newcomer Pending", "replaced Pending", "reprieved Pending"))
 }
 

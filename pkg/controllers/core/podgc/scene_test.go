@@ -2,7 +2,6 @@ package podgc
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -23,7 +22,7 @@ func TestMain(m *testing.M) { looptest.Main(m) }
 const hold = "example.com/hold"
 
 func bothLoops(quarantine time.Duration) looptest.Command {
-	return looptest.Only(tainteviction.Controller, func() manager.Controller { return declare(quarantine) })
+	return looptest.Only(tainteviction.Controller, func() manager.Controller { return declare(quarantine, serverDelay) })
 }
 
 type scene struct{ *vt.Cluster }
@@ -76,23 +75,6 @@ func (s scene) has(want ...string) func() error {
 		}
 		return got
 	}, want)
-}
-
-// waitUntilHeldBack waits until a loop gives this as its reason for leaving the pod for now.
-func (s scene) waitUntilHeldBack(p *looptest.Process, pod, why string) {
-	s.T.Helper()
-	s.Eventually(pod+" is held back", func() error {
-		var reasons []string
-		for _, loop := range looptest.Must(p.Loops())(s.T) {
-			for _, w := range loop.Workers {
-				reasons = append(reasons, w.Unsettled["default/"+pod])
-			}
-		}
-		if !slices.ContainsFunc(reasons, func(reason string) bool { return strings.Contains(reason, why) }) {
-			return fmt.Errorf("the reasons are %q, not %q", reasons, why)
-		}
-		return nil
-	})
 }
 
 func (s scene) assertMetric(p *looptest.Process, series string) {
