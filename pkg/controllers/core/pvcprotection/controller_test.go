@@ -14,7 +14,8 @@ import (
 	vt "github.com/tropopause/tropopause/internal/volumetest"
 )
 
-// Without admission's help, the loop has to add the finalizer itself.
+// The loop that protects volumes shares this package's API server. Without admission's
+// help, each has to add its finalizer itself.
 func TestMain(m *testing.M) {
 	looptest.Main(m, "--disable-admission-plugins=StorageObjectInUseProtection")
 }

@@ -1,4 +1,4 @@
-package serviceaccount_test
+package rootca
 
 import (
 	"fmt"
@@ -11,8 +11,6 @@ import (
 	"github.com/tropopause/tropopause/internal/looptest"
 	"github.com/tropopause/tropopause/pkg/controllers/core/serviceaccount"
 )
-
-func TestMain(m *testing.M) { looptest.Main(m) }
 
 func createNamespace(t *testing.T, env *looptest.Env, name string) {
 	t.Helper()

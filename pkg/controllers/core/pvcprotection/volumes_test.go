@@ -1,4 +1,4 @@
-package pvprotection
+package pvcprotection_test
 
 import (
 	"errors"
@@ -8,12 +8,10 @@ import (
 
 	"github.com/tropopause/tropopause/internal/looptest"
 	vt "github.com/tropopause/tropopause/internal/volumetest"
+	"github.com/tropopause/tropopause/pkg/controllers/core/pvprotection"
 )
 
-// Without admission's help, the loop has to add the finalizer itself.
-func TestMain(m *testing.M) {
-	looptest.Main(m, "--disable-admission-plugins=StorageObjectInUseProtection")
-}
+const finalizer = "kubernetes.io/pv-protection"
 
 func protected(volume *v1.PersistentVolume) { volume.Finalizers = append(volume.Finalizers, finalizer) }
 
@@ -27,8 +25,8 @@ func hasFinalizers(c *vt.Cluster, name string, want ...string) func() error {
 
 func TestADeletedVolumeStaysWhileItIsBound(t *testing.T) {
 	c := vt.In(t, looptest.New(t))
-	c.AssertFitsBuiltInRole(Controller())
-	p := c.Start(looptest.Only(Controller))
+	c.AssertFitsBuiltInRole(pvprotection.Controller())
+	p := c.Start(looptest.Only(pvprotection.Controller))
 	c.Volumes.Create(vt.Volume("disk", func(volume *v1.PersistentVolume) { volume.Finalizers = []string{"example.com/other"} }))
 	c.Eventually("it is protected", hasFinalizers(c, "disk", "example.com/other", finalizer))
 	c.Volumes.EditStatus("disk", phase(v1.VolumeBound))
@@ -43,7 +41,7 @@ func TestADeletedVolumeStaysWhileItIsBound(t *testing.T) {
 func TestAVolumeThatIsBoundAtTheLastMomentStays(t *testing.T) {
 	c := vt.In(t, looptest.New(t))
 	c.Volumes.Create(vt.Volume("disk", protected))
-	p := c.Start(looptest.Only(Controller))
+	p := c.Start(looptest.Only(pvprotection.Controller))
 	writing, bound := make(chan struct{}, 1), make(chan struct{})
 	p.Intercept(func(r looptest.Request) int {
 		if r.Verb == "update" && r.Name == "disk" {
@@ -63,13 +61,13 @@ func TestAVolumeThatIsBoundAtTheLastMomentStays(t *testing.T) {
 	c.Eventually("it is still protected", hasFinalizers(c, "disk", finalizer))
 }
 
-func TestProtectionSurvivesAKillAtEveryWrite(t *testing.T) {
+func TestVolumeProtectionSurvivesAKillAtEveryWrite(t *testing.T) {
 	looptest.KillAtEveryWrite(t, func(t *testing.T, env *looptest.Env) looptest.Scenario {
 		c := vt.In(t, env)
 		c.Volumes.Create(vt.Volume("new"))
 		c.Volumes.Create(vt.Volume("old", protected))
 		c.Volumes.Delete("old")
-		return looptest.Scenario{Command: looptest.Only(Controller), Done: func() error {
+		return looptest.Scenario{Command: looptest.Only(pvprotection.Controller), Done: func() error {
 			return errors.Join(hasFinalizers(c, "new", finalizer)(), c.Volumes.Gone("old")())
 		}}
 	})
