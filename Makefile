@@ -1,33 +1,48 @@
 # One set of build flags for every target, so that they share the build cache.
 export CGO_ENABLED := 0
+export GOFLAGS := $(sort -trimpath $(shell go env GOFLAGS))
 
 MODULE := github.com/tropopause/tropopause
-VERSION ?= $(shell git describe --tags --match 'v*' --dirty 2>/dev/null || echo "v0.0.0-$$(git describe --always --dirty 2>/dev/null || echo dev)")
+VERSION ?= $(shell git describe --tags --match 'v*' --dirty 2>/dev/null || echo "v0.0.0-$$(commit=$$(git describe --always --dirty 2>/dev/null) && echo "g$$commit" || echo dev)")
 # Tests wait on API servers for much of their time, so more packages than cores run at once.
 TEST_JOBS ?= $(shell echo $$((2 * $$(nproc))))
 GO_TEST = go test -vet=off -p $(TEST_JOBS) -timeout 20m
-E2E_PACKAGES := test/e2e test/differential test/chaos pkg/cloudprovider/providers/aws
+E2E_PACKAGES := test/e2e test/differential test/chaos test/chart test/dist pkg/cloudprovider/providers/aws
+# These need programs of the distribution, and all but the first need root.
+SYSTEM_PACKAGES = test/chart/alerts $(sort $(dir $(shell grep -rl --include='*_test.go' '^//go:build.*realnodes' cmd internal pkg test)))
+OLDEST_KUBERNETES = $(shell sed -n 's/^\tOldestKubernetes = "\(.*\)"/\1/p' internal/programs/catalog.go)
 AWS_REFERENCE := ./pkg/cloudprovider/providers/aws/internal/reference
 GOLANGCI_LINT ?= $(shell CGO_ENABLED=0 go run ./hack/fetch golangci-lint)
 
-.PHONY: help build run test test-e2e test-race bench verify verify-format verify-vet verify-lint verify-imports verify-generated generate clean
+.PHONY: help build image dist run test test-e2e e2e test-race bench verify verify-format verify-vet verify-lint verify-imports verify-generated generate clean
 
 help: ## List the targets.
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 build: ## Build the programs into bin/.
 	go build -ldflags '-X $(MODULE)/internal/version.release=$(VERSION)' -o bin/ ./cmd/...
+
+image: ## Build the images into dist/images/. IMAGE_FLAGS='-push REGISTRY/PREFIX' pushes them.
+	go run ./hack/image -version $(VERSION) -out dist/images $(IMAGE_FLAGS)
+
+dist: ## Build the archives, their checksums and the packaged chart into dist/.
+	go run ./hack/dist -version $(VERSION) -out dist $(DIST_FLAGS)
 
 run: build ## Start a local cluster and walk through what the managers do.
 	bin/local-cluster up --walk
 
 test: ## Run the unit, loop and provider tests. Needs no root.
-	go run ./hack/fetch kube-apiserver kube-controller-manager kubectl moto_server
-	$(GO_TEST) $$(go list ./... | grep -vxF $(addprefix -e $(MODULE)/,$(E2E_PACKAGES)))
+	go run ./hack/fetch kube-apiserver kube-controller-manager kubectl helm moto_server
+	$(GO_TEST) $$(go list ./... | grep -vxF $(addprefix -e $(MODULE)/,$(E2E_PACKAGES) test/chart/alerts))
 
-test-e2e: ## Run the end-to-end, differential and chaos tests. Needs no root.
-	go run ./hack/fetch kube-apiserver kube-scheduler kube-controller-manager kubectl moto_server
+test-e2e: ## Run the end-to-end, differential, chaos and packaging tests. Needs no root.
+	go run ./hack/fetch kube-apiserver kube-scheduler kube-controller-manager kubectl helm moto_server
 	$(GO_TEST) $(addprefix ./,$(E2E_PACKAGES))
+	TROPOPAUSE_KUBERNETES_VERSION=$(OLDEST_KUBERNETES) $(GO_TEST) ./test/e2e
+
+e2e: ## Run the tests on real kubelets, routes and disks. Needs root.
+	go run ./hack/fetch kube-apiserver kubelet kubectl helm
+	go test -vet=off -p 2 -timeout 30m -tags realnodes $(addprefix ./,$(SYSTEM_PACKAGES))
 
 test-race: ## Run the tests under the race detector. Needs a C compiler.
 	CGO_ENABLED=1 go test -race -timeout 40m ./...
@@ -41,7 +56,7 @@ verify-format:
 	@echo 'gofmt -l .'; unformatted=$$(gofmt -l .) && test -z "$$unformatted" || { echo "run gofmt -w on: $$unformatted"; exit 1; }
 
 verify-vet:
-	go vet ./...
+	go vet -tags realnodes ./...
 
 verify-lint:
 	$(or $(GOLANGCI_LINT),$(error golangci-lint could not be found or fetched)) run ./...
@@ -53,10 +68,12 @@ verify-generated:
 	go mod tidy -diff
 	go run ./hack/reference -check docs/reference
 	go run $(AWS_REFERENCE) -check docs/reference
+	go run ./hack/manifests -check deploy
 
-generate: ## Rewrite the generated reference.
+generate: ## Rewrite the generated reference, RBAC and manifests.
 	go run ./hack/reference docs/reference
 	go run $(AWS_REFERENCE) docs/reference
+	go run ./hack/manifests deploy
 
-clean: ## Remove bin/.
-	rm -rf bin
+clean: ## Remove bin/ and dist/.
+	rm -rf bin dist
