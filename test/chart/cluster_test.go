@@ -109,6 +109,26 @@ func TestInstallUpgradeAndUninstall(t *testing.T) {
 	}
 }
 
+func TestFromThePlainManifestsToTheChartAndOut(t *testing.T) {
+	c := newCluster(t)
+	defer c.uninstall()
+	apply := []string{"apply", "--filename=" + root + "/deploy/manifests/aws.yaml"}
+	c.kubectl(apply...)
+	c.kubectl("--namespace=kube-system", "set", "env", "daemonset/tropopause-"+cloudManager, "KUBERNETES_SERVICE_HOST=api.example.com")
+	if c.kubectl(apply...); environment(c.manager().Spec.Template.Spec)["KUBERNETES_SERVICE_HOST"] != "api.example.com" {
+		t.Error("applying the manifests again lost the API server's address")
+	}
+
+	_, err := c.helm("install", "tropopause", chart, "--set=provider=aws")
+	wantFailure(t, err, "exists and cannot be imported into the current release")
+	c.deploy("--take-ownership")
+	looptest.Must(c.helm("upgrade", "tropopause", chart, "--reset-then-reuse-values", "--set=image.tag=v2"))(t)
+	wantText(t, c.manager().Spec.Template.Spec.Containers[0].Image, ":v2")
+
+	// The manual has the DaemonSet go before the release.
+	c.kubectl("--namespace=kube-system", "delete", "daemonset", "tropopause-"+cloudManager)
+}
+
 func TestTheAPIServerAcceptsEveryObject(t *testing.T) {
 	c := newCluster(t)
 	// These stand in for the Prometheus operator's definitions, and check nothing of the spec.
