@@ -44,7 +44,7 @@ func (c *cluster) upgrade(t *testing.T, values string, components ...string) {
 	for _, component := range components {
 		old = append(old, c.podsOf(t, component)...)
 	}
-	c.helm(t, "upgrade", releaseName, chartDir(t), "--reuse-values", "--set", values)
+	c.helm(t, "upgrade", releaseName, chartDir(t), "--reset-then-reuse-values", "--set", values)
 	c.awaitRollout(t)
 	for _, component := range components {
 		for _, pod := range c.podsOf(t, component) {

@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -89,11 +90,15 @@ func startCluster(t *testing.T, options clusterOptions) *cluster {
 	c.up.Env, c.up.Stdout, c.up.Stderr = c.env, output, output
 	// A test that times out runs no cleanup.
 	c.up.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	succeeds(t, c.up.Start())
+	started := make(chan error)
 	go func() {
+		// That signal comes when the parent thread ends, and dial ends threads.
+		runtime.LockOSThread()
+		defer close(c.ended)
+		started <- c.up.Start()
 		_ = c.up.Wait() // The exit code is in ProcessState.
-		close(c.ended)
 	}()
+	succeeds(t, <-started)
 	t.Cleanup(func() { c.finish(t, output.Name()) })
 
 	eventually(t, func() error {

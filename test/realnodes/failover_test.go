@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"regexp"
 	"strings"
 	"testing"
 
@@ -90,22 +89,16 @@ func (s *story) stickLoop(t *testing.T) {
 	s.on(t, node, "mkfifo", "--mode=644", token)
 
 	// The route loop is the one that calls the cloud when all is at rest.
-	host, failure := s.networkOf(t, node), regexp.MustCompile(`\[-\]node-route-controller failed`)
+	host := s.networkOf(t, node)
 	eventually(t, func() error {
 		page, err := host.request(t.Context(), http.MethodGet, "https://127.0.0.1:10258/livez", "")
-		if err == nil || !failure.MatchString(page) {
+		if err == nil || !strings.Contains(page, "[-]node-route-controller failed") {
 			return errors.Join(fmt.Errorf("/livez does not name the stuck loop: %s", page), err)
 		}
 		return nil
 	})
 	eventually(t, func() error {
-		options := metav1.ListOptions{FieldSelector: "reason=Killing,involvedObject.uid=" + string(leader.UID)}
-		for _, event := range must(s.client.CoreV1().Events(leader.Namespace).List(t.Context(), options))(t).Items {
-			if strings.Contains(event.Message, "failed liveness probe") {
-				return nil
-			}
-		}
-		return errors.New("the kubelet has not acted on the liveness probe")
+		return differs("the kubelet has acted on the liveness probe", true, s.hasEvent(t, leader, "Killing", "failed liveness probe"))
 	})
 	// The calls that are stuck stay so. Only a new process sees the file.
 	putBack()

@@ -47,7 +47,7 @@ func (s *story) initialiseNodes(t *testing.T) {
 	timeout := int64(2 * patience.Seconds())
 	changes := must(s.client.CoreV1().Nodes().Watch(t.Context(), metav1.ListOptions{ResourceVersion: before.ResourceVersion, TimeoutSeconds: &timeout}))(t)
 	defer changes.Stop()
-	s.install(t, "apiServer.host="+routerAddress, "configureCloudRoutes=false")
+	s.install(t, "configureCloudRoutes=false")
 	for tainted.Len() > 0 {
 		change := <-changes.ResultChan()
 		node, ok := change.Object.(*v1.Node)

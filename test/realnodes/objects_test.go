@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"slices"
+	"strings"
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
@@ -27,6 +28,7 @@ func workloadPod(name, node string, labels map[string]string, volumes ...volume)
 		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels},
 		Spec: v1.PodSpec{
 			NodeSelector: map[string]string{v1.LabelHostname: node},
+			DNSPolicy:    v1.DNSDefault,
 			Containers: []v1.Container{{
 				Name:            "workload",
 				Image:           workloadImage,
@@ -84,6 +86,14 @@ func isGone(object metav1.Object, err error) error {
 		err = fmt.Errorf("%s still exists, with the finalizers %q", object.GetName(), object.GetFinalizers())
 	}
 	return err
+}
+
+// hasEvent looks for an event of a pod whose message has the text.
+func (c *cluster) hasEvent(t *testing.T, pod *v1.Pod, reason, text string) bool {
+	t.Helper()
+	options := metav1.ListOptions{FieldSelector: "reason=" + reason + ",involvedObject.uid=" + string(pod.UID)}
+	events := must(c.client.CoreV1().Events(pod.Namespace).List(t.Context(), options))(t).Items
+	return slices.ContainsFunc(events, func(event v1.Event) bool { return strings.Contains(event.Message, text) })
 }
 
 func urlOf(pod *v1.Pod) string {

@@ -80,15 +80,27 @@ func (c *cluster) footprint(t *testing.T) footprint {
 	if f.cgroups.Len() == 0 {
 		t.Error("the cluster has no cgroup of its own")
 	}
-	stacked := 0
 	for _, disk := range f.disks {
-		for _, device := range losetuptest.DevicesOf(t, disk) {
-			stacked += len(losetuptest.DevicesOf(t, device))
-		}
+		equal(t, "the devices of "+disk, 1, len(losetuptest.DevicesOf(t, disk)))
 	}
-	equal(t, "the kubelet's loop devices, which no kill frees", 1, stacked)
+	equal(t, "the kubelet's loop devices, which no kill frees", 1, f.kubeletDevices(t))
 	succeeds(t, f.checkMachine(t))
 	return f
+}
+
+// kubeletDevices counts the loop devices that are stacked on raw block volumes.
+// Their files lie in a folder that has the volume's name, as the disk does.
+func (f footprint) kubeletDevices(t *testing.T) (count int) {
+	for _, path := range must(filepath.Glob("/sys/block/loop*/loop/backing_file"))(t) {
+		// Another program's device may go at any time.
+		backing, _ := os.ReadFile(path)
+		for _, disk := range f.disks {
+			if strings.Contains(string(backing), "/"+strings.TrimSuffix(filepath.Base(disk), ".img")+"/") {
+				count++
+			}
+		}
+	}
+	return count
 }
 
 // cgroupTrees returns, for each hierarchy, where a process's path parts from the test's.

@@ -38,13 +38,15 @@ func (s *story) uninstallChart(t *testing.T) {
 
 func (c *cluster) uninstall(t *testing.T) {
 	t.Helper()
+	objects := func() []string {
+		return strings.Fields(c.on(t, "", "kubectl", "get", "--all-namespaces", "--output=name", "--selector=app.kubernetes.io/instance="+releaseName,
+			"daemonsets,pods,serviceaccounts,roles,rolebindings,clusterroles,clusterrolebindings,csidrivers,storageclasses"))
+	}
+	if len(objects()) == 0 {
+		t.Error("the selector finds nothing of the chart")
+	}
 	c.helm(t, "uninstall", releaseName)
-	eventually(t, func() error {
-		return differs("the chart's pods", 0, len(c.podsOf(t, managerName))+len(c.podsOf(t, pluginName)))
-	})
-	left := c.on(t, "", "kubectl", "get", "--all-namespaces", "--output=name", "--selector=app.kubernetes.io/part-of=tropopause",
-		"daemonsets,serviceaccounts,roles,rolebindings,clusterroles,clusterrolebindings,csidrivers,storageclasses")
-	equal(t, "what is left of the chart", "", left)
+	eventually(t, func() error { return differs("what is left of the chart", []string{}, objects()) })
 }
 
 // keepsWorking wants Services to serve and volumes to keep every write through a

@@ -117,6 +117,15 @@ func (s *story) useVolumes(t *testing.T) {
 		s.awaitGrowth(t, pod, xfs, raw)
 		equal(t, "the container", containerID(t, pod), containerID(t, s.pod(t, namespace, pod.Name)))
 	})
+	step(t, "ext4 grows in use or the pod is told why not", func(t *testing.T) {
+		eventually(t, func() error {
+			if s.hasEvent(t, pod, "VolumeResizeFailed", "CAP_SYS_RESOURCE") {
+				t.Log("This machine cannot grow a mounted ext4.")
+				return nil
+			}
+			return s.checkGrown(t, pod, ext4)
+		})
+	})
 	step(t, "the data follows the pod to another node", func(t *testing.T) {
 		s.deletePod(t, pod.Name)
 		s.createPod(t, workloadPod("reader", steadyWorker, nil, all...))
@@ -126,7 +135,6 @@ func (s *story) useVolumes(t *testing.T) {
 		}
 		s.checkHoldsNoDisk(t, doomedWorker)
 	})
-	// Where the kernel allows it, ext4 has already grown in use.
 	step(t, "ext4 has grown once it is staged again", func(t *testing.T) { s.awaitGrowth(t, pod, all...) })
 	step(t, "deleting the claims removes the disks", func(t *testing.T) {
 		equal(t, "disks", len(all), len(s.diskFiles(t)))
@@ -142,23 +150,26 @@ func (s *story) useVolumes(t *testing.T) {
 	})
 }
 
-// awaitGrowth waits until both the claims and the pod show the new size.
 func (c *cluster) awaitGrowth(t *testing.T, pod *v1.Pod, volumes ...volume) {
 	t.Helper()
 	for _, v := range volumes {
-		eventually(t, func() error {
-			status := must(c.client.CoreV1().PersistentVolumeClaims(namespace).Get(t.Context(), v.name, metav1.GetOptions{}))(t).Status
-			size := c.sizeIn(t, pod, v)
-			// A filesystem keeps some of its disk for itself.
-			if grown := size == grownSize || !v.raw && size > grownSize*3/4; grown && status.Capacity.Storage().Value() == grownSize {
-				return nil
-			}
-			// The kubelet looks at a pod's claims when the pod changes, or else after a minute or more.
-			patch := fmt.Appendf(nil, `{"metadata":{"annotations":{"example.com/touched":"%d"}}}`, time.Now().Unix()/2)
-			must(c.client.CoreV1().Pods(namespace).Patch(t.Context(), pod.Name, types.MergePatchType, patch, metav1.PatchOptions{}))(t)
-			return fmt.Errorf("%s has %d bytes, and its claim the status %+v", v.name, size, status)
-		})
+		eventually(t, func() error { return c.checkGrown(t, pod, v) })
 	}
+}
+
+// checkGrown wants both the claim and the pod to show the new size.
+func (c *cluster) checkGrown(t *testing.T, pod *v1.Pod, v volume) error {
+	t.Helper()
+	status := must(c.client.CoreV1().PersistentVolumeClaims(namespace).Get(t.Context(), v.name, metav1.GetOptions{}))(t).Status
+	size := c.sizeIn(t, pod, v)
+	// A filesystem keeps some of its disk for itself.
+	if grown := size == grownSize || !v.raw && size > grownSize*3/4; grown && status.Capacity.Storage().Value() == grownSize {
+		return nil
+	}
+	// The kubelet looks at a pod's claims when the pod changes, or else after a minute or more.
+	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{"example.com/touched":"%d"}}}`, time.Now().Unix())
+	must(c.client.CoreV1().Pods(namespace).Patch(t.Context(), pod.Name, types.MergePatchType, patch, metav1.PatchOptions{}))(t)
+	return fmt.Errorf("%s has %d bytes, and its claim the status %+v", v.name, size, status)
 }
 
 // stagedFilesystems returns the sorted types of the CSI volumes that a node has staged.
