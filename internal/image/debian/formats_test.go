@@ -47,7 +47,7 @@ func TestARecordReadsBackHoweverItWasSaved(t *testing.T) {
 	proptest.Check(t, func(t *rapid.T) {
 		saved := string(Record(rapid.SliceOfNDistinct(pins, 1, 5, func(p Pin) string { return p.Name + " " + p.Arch }).Draw(t, "pins")).Bytes())
 		edited := rapid.SampledFrom([]string{"", "\ufeff"}).Draw(t, "start") + strings.NewReplacer(
-			"\n", rapid.SampledFrom([]string{"\n", "\r\n", " \n\n"}).Draw(t, "line end"),
+			"\n", rapid.SampledFrom([]string{"\n", "\r\n", "\r", " \n\n"}).Draw(t, "line end"),
 			" ", rapid.SampledFrom([]string{" ", "\t", "  "}).Draw(t, "space"),
 		).Replace(saved)
 		record, err := parseRecord("record", edited)
