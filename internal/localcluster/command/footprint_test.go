@@ -119,7 +119,7 @@ func (f footprint) checkGone() error {
 func hostState() map[string]string {
 	state := map[string]string{}
 	for _, path := range []string{
-		"/proc/self/mountinfo", "/etc/hosts", "/etc/hostname", "/etc/resolv.conf", "/etc/machine-id",
+		"/etc/hosts", "/etc/hostname", "/etc/resolv.conf", "/etc/machine-id",
 		"/proc/sys/kernel/hostname", "/proc/sys/kernel/panic", "/proc/sys/kernel/panic_on_oops", "/proc/sys/vm/overcommit_memory",
 		"/proc/sys/net/ipv4/ip_forward", "/proc/sys/net/ipv4/conf/all/route_localnet", "/proc/net/route",
 		"/proc/sys/net/netfilter/nf_conntrack_max", "/sys/module/nf_conntrack/parameters/hashsize",
@@ -132,6 +132,12 @@ func hostState() map[string]string {
 	} {
 		entries, err := os.ReadDir(path)
 		state[path] = fmt.Sprint(entries, err)
+	}
+	for mount := range strings.Lines(read("/proc/self/mountinfo")) {
+		// Other packages' tests mount in their own temporary folders.
+		if !strings.Contains(mount, " "+os.TempDir()+"/") || strings.Contains(mount, "TestRealNodes") {
+			state["mount "+strings.Fields(mount)[4]] += "mounted "
+		}
 	}
 	links, _ := net.Interfaces()
 	state["links"] = fmt.Sprint(links)

@@ -2,7 +2,6 @@ package command
 
 import (
 	"bytes"
-	"context"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -11,8 +10,6 @@ import (
 	"syscall"
 	"testing"
 	"time"
-
-	"k8s.io/apimachinery/pkg/util/wait"
 )
 
 const (
@@ -77,18 +74,6 @@ func (u user) config(spec string) string {
 	path := filepath.Join(u.t.TempDir(), "cluster.yaml")
 	check(u.t, os.WriteFile(path, []byte("apiVersion: cluster.tropopause.dev/v1alpha1\nkind: Cluster\nspec: "+spec), 0o600))
 	return path
-}
-
-func (u user) eventually(check func() error) {
-	u.t.Helper()
-	var last error
-	err := wait.PollUntilContextTimeout(u.t.Context(), 300*time.Millisecond, patience, true, func(context.Context) (bool, error) {
-		last = check()
-		return last == nil, nil
-	})
-	if err != nil {
-		u.t.Fatal(last)
-	}
 }
 
 func (u user) wantMatch(text, pattern string) {

@@ -3,6 +3,7 @@
 package command
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -11,8 +12,10 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/tropopause/tropopause/internal/image"
 	"github.com/tropopause/tropopause/internal/programs"
@@ -142,6 +145,18 @@ func testLife(u user, bin string) {
 	check(t, f.checkGone())
 	if entries, _ := os.ReadDir(u.dir); len(entries) != 1 {
 		t.Errorf("want only the lock, got %v", entries)
+	}
+}
+
+func (u user) eventually(check func() error) {
+	u.t.Helper()
+	var last error
+	err := wait.PollUntilContextTimeout(u.t.Context(), 300*time.Millisecond, patience, true, func(context.Context) (bool, error) {
+		last = check()
+		return last == nil, nil
+	})
+	if err != nil {
+		u.t.Fatal(last)
 	}
 }
 
