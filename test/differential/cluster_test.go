@@ -11,7 +11,6 @@ import (
 
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/dynamic"
 
@@ -21,14 +20,8 @@ import (
 	"github.com/tropopause/tropopause/pkg/manager"
 )
 
-const (
-	// sharedNode runs every pod whose node does not matter.
-	sharedNode = "shared"
-
-	widgetDefinition = `apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: widgets.example.com},
-		spec: {group: example.com, scope: Namespaced, names: {kind: Widget, plural: widgets},
-			versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]}`
-)
+// sharedNode runs every pod whose node does not matter.
+const sharedNode = "shared"
 
 // cluster is one side of the comparison.
 type cluster struct {
@@ -37,6 +30,8 @@ type cluster struct {
 	objects  dynamic.Interface
 	kubelets *kubelettest.Kubelets
 	ca       string
+	// installed is done once lateKind is served and recorded.
+	installed sync.Once
 
 	// ours is nil while the stock manager runs.
 	ours        *looptest.Process
@@ -51,8 +46,7 @@ func newCluster(t *testing.T, env *looptest.Env) *cluster {
 		ca:       string(looptest.Must(os.ReadFile(env.ControlPlane.CAFile()))(t)),
 	}
 	// Stock looks for new kinds only every 30 seconds, so this one comes first.
-	definitions := schema.GroupVersionResource{Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions"}
-	looptest.Must(c.objects.Resource(definitions).Create(t.Context(), wrap(parse(widgetDefinition)), metav1.CreateOptions{}))(t)
+	looptest.Must(c.objects.Resource(definitions()).Create(t.Context(), definitionOf("Widget"), metav1.CreateOptions{}))(t)
 	env.Eventually("widgets are served", func() error {
 		_, err := env.Client.Discovery().ServerResourcesForGroupVersion("example.com/v1")
 		if err == nil {

@@ -4,6 +4,7 @@ package differential
 
 import (
 	"flag"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -45,11 +46,13 @@ type scenario struct {
 	// atTakeover is under way when the managers change places. A scenario that has
 	// none must stay as it is until afterTakeover.
 	atTakeover, afterTakeover func(*run)
+	// epilogue changes the whole cluster, and so runs last and alone.
+	epilogue func(*run)
 }
 
 // written has those that wait longest first.
 func written() []scenario {
-	return slices.Concat(namespaceScenarios(), collectorScenarios(), deploymentScenarios(), daemonScenarios(), takeoverScenarios(),
+	return slices.Concat(kindScenarios(), namespaceScenarios(), collectorScenarios(), deploymentScenarios(), daemonScenarios(), takeoverScenarios(),
 		serviceScenarios(), nodeScenarios(), volumeScenarios(), replicaScenarios())
 }
 
@@ -100,23 +103,36 @@ func TestBothManagersAgree(t *testing.T) {
 			r.checkLoopsWrote()
 		}
 	})
-	takeOver(t, clusters, played)
-
-	var judged sync.Map
-	phase(t, "invariants", runs, func(r *run) {
-		for i, first := range []string{"stock", "ours"} {
-			verdict := replay(clusters[i].historyOf(r.name), r.byHand)
-			for _, breach := range verdict.breaches {
-				r.t.Errorf("in the cluster that began under %s, broken: %s", first, breach)
-			}
-			for invariant := range verdict.judged {
-				judged.Store(invariant, true)
-			}
+	for _, r := range takeOver(t, clusters, runs, played) {
+		if r.epilogue != nil {
+			phase(t, "epilogue", []*run{r}, r.epilogue)
 		}
-	})
-	for _, invariant := range invariants() {
-		if _, ok := judged.Load(invariant); !ok && everyScenario {
-			t.Errorf("no scenario put this to the test: %s", invariant)
+	}
+	checkInvariants(t, clusters, runs, everyScenario)
+	for _, d := range byDesign() {
+		if everyScenario && !*control && !t.Failed() && !slices.ContainsFunc(runs, func(r *run) bool { return slices.Contains(r.shown, d.name) }) {
+			t.Errorf("no scenario shows this known difference: %s", d.name)
+		}
+	}
+}
+
+func checkInvariants(t *testing.T, clusters [2]*cluster, runs []*run, everyScenario bool) {
+	for i, first := range []string{"stock", "ours"} {
+		verdicts := map[string]*referee{"all nodes": replay(clusters[i].historyOfNodes(), nil)}
+		for _, r := range runs {
+			verdicts[r.name] = replay(clusters[i].historyOf(r.name), r.byHand)
+		}
+		judged := map[string]int{}
+		for name, verdict := range verdicts {
+			for _, breach := range verdict.breaches {
+				t.Errorf("%s, in the cluster that began under %s, broke: %s", name, first, breach)
+			}
+			maps.Copy(judged, verdict.judged)
+		}
+		for _, invariant := range invariants() {
+			if judged[invariant] == 0 && everyScenario {
+				t.Errorf("under %s, no scenario put this to the test: %s", first, invariant)
+			}
 		}
 	}
 }

@@ -31,13 +31,13 @@ func (r *run) expect(expected ...expectation) {
 	for changed := began; time.Since(changed) < *patience && time.Since(began) < 4**patience; time.Sleep(20 * time.Millisecond) {
 		if now := [2]int{r.clusters[0].changesTo(r.name), r.clusters[1].changesTo(r.name)}; now != changes {
 			changes, changed = now, time.Now()
-			if histories := r.histories(); r.unmet(histories) == nil && len(r.newDifferences(histories)) == 0 {
+			if histories := r.histories(); r.unmet(histories) == nil && r.agree(histories) {
 				return
 			}
 		}
 	}
 	histories := r.histories()
-	if diff := r.newDifferences(histories); len(diff) > 0 {
+	if diff := r.newDifferences(r.states(histories)); len(diff) > 0 {
 		r.t.Errorf("the clusters differ (-%s +%s):\n%s", r.clusters[0].manager(), r.clusters[1].manager(), strings.Join(diff, "\n"))
 		r.reported = append(r.reported, diff...)
 	}
@@ -66,6 +66,9 @@ func (r *run) unmet(histories [2]history) error {
 					count++
 				}
 			}
+			if e.count == 0 && !slices.ContainsFunc(histories[i], func(c change) bool { return matches(pattern, refOf(c.object)) }) {
+				errs = append(errs, fmt.Errorf("under %s, there has never been a %s, so its absence shows nothing", c.manager(), e.pattern))
+			}
 			if count != e.count && (e.count != atLeastOne || count == 0) {
 				errs = append(errs, fmt.Errorf("under %s, %d of %s have {%s}, want %d", c.manager(), count, e.pattern, e.fields, max(e.count, -e.count)))
 			}
@@ -74,7 +77,21 @@ func (r *run) unmet(histories [2]history) error {
 	return errors.Join(errs...)
 }
 
-func (r *run) newDifferences(histories [2]history) []string {
-	diff := compare(r.name, normalise(histories[0], r.clusters[0].ca), normalise(histories[1], r.clusters[1].ca))
+func (r *run) states(histories [2]history) (first, second state) {
+	return normalise(histories[0], r.clusters[0].ca), normalise(histories[1], r.clusters[1].ca)
+}
+
+// agree also notes the known differences that it had to overlook.
+func (r *run) agree(histories [2]history) bool {
+	first, second := r.states(histories)
+	if len(r.newDifferences(first, second)) > 0 {
+		return false
+	}
+	r.shown = append(r.shown, shownBy(r.name, first, second)...)
+	return true
+}
+
+func (r *run) newDifferences(first, second state) []string {
+	diff := compare(knownIn(r.name), first, second)
 	return slices.DeleteFunc(diff, func(line string) bool { return slices.Contains(r.reported, line) })
 }

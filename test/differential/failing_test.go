@@ -13,7 +13,8 @@ func historyFrom(writes ...string) (h history) {
 		ref, fields, _ := strings.Cut(write, " ")
 		kind, name := splitRef(ref)
 		identity := fmt.Sprintf(`kind: %s, metadata: {name: %[2]s, uid: uid-%[2]s, resourceVersion: "%d"}`, kind, name, i+1)
-		h = append(h, change{object: parse(append([]string{identity}, strings.Split(fields, " + ")...)...)})
+		o := parse(append([]string{identity}, strings.Split(fields, " + ")...)...)
+		h = append(h, change{object: o, removed: o["removed"] == true})
 	}
 	return h
 }
@@ -28,6 +29,8 @@ func TestTheComparisonOverlooksOnlyChance(t *testing.T) {
 		ReplicaSet/web-HASH metadata: {generation: GEN, creationTimestamp: "TIME", labels: {pod-template-hash: HASH}, annotations: {note: a}}, spec: {template: {spec: {containers: [{image: v1}]}}}, status: {observedGeneration: GEN, replicas: 2, conditions: [{type: Done, reason: Fine}]}
 		Pod/web-HASH-ONE metadata: {generateName: web-HASH-}, status: {podIPs: [{ip: IP1}]}
 		Pod/web-HASH-TWO metadata: {generateName: web-HASH-}
+		Pod/web-HASH-OLD metadata: {generateName: web-HASH-}, status: {podIPs: [{ip: 10.0.0.7}]}
+		Pod/web-HASH-OLD metadata: {generateName: web-HASH-}, status: {podIPs: [{ip: 10.0.0.7}]}, removed: true
 		Pod/other status: {podIPs: [{ip: IP2}]}
 		Endpoints/web subsets: [{addresses: [{ip: IP1, targetRef: {uid: uid-web-HASH-ONE}}]}]
 		Event/ONE type: Normal, reason: Created, message: ONE, involvedObject: {kind: ReplicaSet, name: web-HASH}`
@@ -45,12 +48,16 @@ func TestTheComparisonOverlooksOnlyChance(t *testing.T) {
 		"one pod of two":          {"Pod/web-HASH-TWO metadata: {generateName: web-HASH-}", "Namespace/test", "-# (2)"},
 		"another pod's address":   {"ip: IP1, target", "ip: IP2, target", "address of other"},
 		"another pod's UID":       {"uid: uid-web-HASH-ONE", "uid: uid-other", "UID of other"},
+		"a former pod's address":  {"ip: IP1, target", "ip: 10.0.0.7, target", "address of a former web-"},
+		"a former pod's UID":      {"uid: uid-web-HASH-ONE", "uid: uid-web-HASH-OLD", "UID of a former web-"},
+		"an empty field":          {"replicas: 2", "replicas: 2, extra: {}", ".status.extra = {}"},
+		"a condition twice":       {"{type: Done, reason: Fine}", "{type: Done, reason: Fine}, {type: Done, reason: Fine}", "+ ReplicaSet/web-"},
 		"the reason for an event": {"Created", "Made", "+ Event Normal Made"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			second := stateOf(strings.Replace(base, c.old, c.changed, 1),
 				"HASH", "xz7890", "ONE", "ddddd", "TWO", "ccccc", "GEN", "5", "TIME", "2026-02-02T00:00:00Z", "IP1", "10.0.0.2", "IP2", "10.0.0.9")
-			if diff := strings.Join(compare("test", first, second), "\n"); !strings.Contains(diff, c.want) || c.want == "" && diff != "" {
+			if diff := strings.Join(compare(knownIn("test"), first, second), "\n"); !strings.Contains(diff, c.want) || c.want == "" && diff != "" {
 				t.Errorf("the difference is %q, want %q in it", diff, c.want)
 			}
 		})

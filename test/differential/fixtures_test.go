@@ -13,6 +13,7 @@ const (
 	inDeletion = `metadata: {deletionGracePeriodSeconds: 2}`
 	pinned     = `metadata: {finalizers: [example.com/pin]}`
 	gated      = `spec: {nodeName: null, schedulingGates: [{name: example.com/gate}]}`
+	generated  = `metadata: {name: null, generateName: web-}`
 	unpinned   = `metadata: {finalizers: null}`
 )
 

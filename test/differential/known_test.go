@@ -12,18 +12,29 @@ type difference struct {
 	values    []string
 }
 
-func (d difference) concerns(scenario, key string) bool {
-	return matches(d.object, key) && anyMatches(d.scenarios, scenario)
-}
-
 func (d difference) covers(value string) bool { return anyMatches(d.values, value) }
 
 func anyMatches(patterns []string, s string) bool {
 	return len(patterns) == 0 || slices.ContainsFunc(patterns, func(pattern string) bool { return matches(pattern, s) })
 }
 
-func knownDifferences() []difference { return append(byDesign(), byChance()...) }
+func knownIn(scenario string) []difference {
+	return slices.DeleteFunc(append(byDesign(), byChance()...), func(d difference) bool { return !anyMatches(d.scenarios, scenario) })
+}
 
+// shownBy names the differences by design without which two states would not agree.
+func shownBy(scenario string, first, second state) (names []string) {
+	known := knownIn(scenario)
+	for _, d := range byDesign() {
+		others := slices.DeleteFunc(slices.Clone(known), func(other difference) bool { return other.name == d.name })
+		if len(others) < len(known) && len(compare(others, first.only(d.object), second.only(d.object))) > 0 {
+			names = append(names, d.name)
+		}
+	}
+	return names
+}
+
+// byDesign must each show in some scenario, so that none outlives its cause.
 func byDesign() []difference {
 	return []difference{
 		{
@@ -45,16 +56,23 @@ func byDesign() []difference {
 			object:    "Event Normal NodeNotReady *",
 		},
 		{
-			name:      "eviction of a pod that is going",
-			reason:    "Stock evicts a pod that is already terminating.",
-			scenarios: []string{"pod-collector"},
-			object:    "Event Normal TaintManagerEviction *",
+			name:      "a quota for a kind that is not served",
+			reason:    "Ours warns of it.",
+			scenarios: []string{"kind-quota"},
+			object:    "Event Warning FailedCount *",
+		},
+		{
+			name:      "an API that is down",
+			reason:    "Stock puts more words before its name.",
+			scenarios: []string{"api-down"},
+			object:    "Namespace/*",
+			values:    []string{".status.conditions(NamespaceDeletionDiscoveryFailure).message = Discovery failed for some groups, 1 failing: *stores.example.com/v1: *"},
 		},
 		{
 			name:      "overlapping selectors",
-			reason:    "Ours warns of them. An adopted ReplicaSet has no hash in its selector, so it overlaps the next.",
-			scenarios: []string{"deployment-adoption"},
-			object:    "Event Warning SelectorOverlap *",
+			reason:    "Ours warns the later Deployment.",
+			scenarios: []string{"deployment-canary"},
+			object:    "Event Warning SelectorOverlap * about Deployment/canary",
 		},
 		{
 			name:      "Recreate waits for old pods",
@@ -69,6 +87,12 @@ func byDesign() []difference {
 // byChance are those in which stock also differs from itself.
 func byChance() []difference {
 	return []difference{
+		{
+			name:      "eviction of a pod that is going",
+			reason:    "Stock evicts a pod that is already terminating, unless its collector comes first.",
+			scenarios: []string{"pod-collector"},
+			object:    "Event Normal TaintManagerEviction *",
+		},
 		{
 			name:   "lost race for Endpoints",
 			reason: "Stock records a Warning when it writes from a stale cache, and then tries again.",

@@ -19,6 +19,12 @@ import (
 // generated names share a key. An event is only a key, however often it was recorded.
 type state map[string][]object
 
+func (s state) only(pattern string) state {
+	s = maps.Clone(s)
+	maps.DeleteFunc(s, func(key string, _ []object) bool { return !matches(pattern, key) })
+	return s
+}
+
 func encode(value any) string {
 	var out strings.Builder
 	encoder := json.NewEncoder(&out)
@@ -66,12 +72,16 @@ type aliases struct {
 }
 
 func aliasesIn(h history) aliases {
-	whole, hashes := map[string]string{}, map[string]string{}
+	whole, hashes, left := map[string]string{}, map[string]string{}, h.end()
 	for _, c := range h {
 		o, name := c.object, text(c.object, "metadata.name")
 		if prefix := text(o, "metadata.generateName"); prefix != "" {
 			whole[name] = prefix + "#"
 			name = prefix + "#"
+		}
+		// Otherwise a reference to a pod that is gone would pass for one to its replacement.
+		if text(left[refOf(o)], "metadata.uid") != text(o, "metadata.uid") {
+			name = "a former " + name
 		}
 		whole[text(o, "metadata.uid")] = "<UID of " + name + ">"
 		addresses := slices.Clone(items(o, "spec.clusterIPs"))
@@ -147,17 +157,17 @@ func (a aliases) normalise(name string, value any) any {
 	return value
 }
 
-// compare lists the lines that only one state has, known differences apart.
-func compare(scenario string, first, second state) []string {
-	lines := [2][]string{first.lines(scenario), second.lines(scenario)}
+// compare lists the lines that one state has more often than the other, known differences apart.
+func compare(known []difference, first, second state) []string {
+	lines := [2][]string{first.lines(known), second.lines(known)}
 	var diff []string
 	for i, sign := range []string{"-", "+"} {
-		others := map[string]bool{}
+		others := map[string]int{}
 		for _, line := range lines[1-i] {
-			others[line] = true
+			others[line]++
 		}
 		for _, line := range lines[i] {
-			if !others[line] {
+			if others[line]--; others[line] < 0 {
 				diff = append(diff, sign+" "+line)
 			}
 		}
@@ -167,9 +177,9 @@ func compare(scenario string, first, second state) []string {
 }
 
 // lines has one for each object, and one for each of its values.
-func (s state) lines(scenario string) (lines []string) {
+func (s state) lines(known []difference) (lines []string) {
 	for key, objects := range s {
-		known := slices.DeleteFunc(knownDifferences(), func(d difference) bool { return !d.concerns(scenario, key) })
+		known := slices.DeleteFunc(slices.Clone(known), func(d difference) bool { return !matches(d.object, key) })
 		var described [][]string
 		for _, o := range objects {
 			described = append(described, slices.DeleteFunc(flatten([]string{""}, "", o), func(line string) bool {
@@ -190,6 +200,9 @@ func (s state) lines(scenario string) (lines []string) {
 func flatten(lines []string, path string, value any) []string {
 	switch value := value.(type) {
 	case object:
+		if len(value) == 0 && path != "" {
+			lines = append(lines, path+" = {}")
+		}
 		for _, key := range slices.Sorted(maps.Keys(value)) {
 			lines = flatten(lines, path+"."+key, value[key])
 		}

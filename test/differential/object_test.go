@@ -35,6 +35,7 @@ func kinds() map[string]kind {
 		"EndpointSlice":         {"discovery.k8s.io/v1", "endpointslices", true},
 		"Endpoints":             {"v1", "endpoints", true},
 		"Event":                 {"v1", "events", true},
+		"Gadget":                {"example.com/v1", "gadgets", true},
 		"Namespace":             {"v1", "namespaces", false},
 		"Node":                  {"v1", "nodes", false},
 		"PersistentVolume":      {"v1", "persistentvolumes", false},
@@ -146,7 +147,10 @@ func contains(got, want any) bool {
 // matches is path.Match with nothing special about a slash.
 func matches(pattern, name string) bool {
 	matched, err := path.Match(strings.ReplaceAll(pattern, "/", "|"), strings.ReplaceAll(name, "/", "|"))
-	return err == nil && matched
+	if err != nil {
+		panic(fmt.Sprintf("a scenario has a bad pattern: %s", pattern))
+	}
+	return matched
 }
 
 func wrap(o object) *unstructured.Unstructured { return &unstructured.Unstructured{Object: o} }

@@ -5,6 +5,8 @@ import (
 	"maps"
 	"math/rand/v2"
 	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 func random() (scenarios []scenario) {
@@ -12,7 +14,7 @@ func random() (scenarios []scenario) {
 		for i, story := range []struct {
 			name string
 			play func(*run, dice)
-		}{{"deployment", randomDeployment}, {"daemonset", randomDaemonSet}, {"pods", randomPods}} {
+		}{{"deployment", randomDeployment}, {"daemonset", randomDaemonSet}, {"pods", randomPods}, {"owners", randomOwners}} {
 			scenarios = append(scenarios, scenario{
 				name:   fmt.Sprintf("random-%s-%d", story.name, seed),
 				script: func(r *run) { story.play(r, dice{rand.New(rand.NewPCG(seed, uint64(i)))}) },
@@ -158,5 +160,40 @@ func randomPods(r *run, d dice) {
 			}
 			r.expect(expected...)
 		}
+	}
+}
+
+// randomOwners grows a graph of owners, and deletes from it in each of the three ways.
+func randomOwners(r *run, d dice) {
+	owners := map[string][]string{}
+	var remove func(ref string, cascade bool)
+	remove = func(ref string, cascade bool) {
+		delete(owners, ref)
+		for dependent, had := range owners {
+			if i := slices.Index(had, ref); i >= 0 {
+				if owners[dependent] = slices.Delete(had, i, i+1); len(had) == 1 && cascade {
+					remove(dependent, true)
+				}
+			}
+		}
+	}
+	for step := range *steps {
+		for i := range 3 {
+			ref, chosen := fmt.Sprintf("ConfigMap/n%d-%d", step, i), slices.Sorted(maps.Keys(owners))
+			d.Shuffle(len(chosen), func(i, j int) { chosen[i], chosen[j] = chosen[j], chosen[i] })
+			owners[ref] = chosen[:min(d.IntN(3), len(chosen))]
+			r.t.Log(ref, "is owned by", owners[ref])
+			r.create(ref, ownedBy(owners[ref]...))
+		}
+		r.awaitCollectors()
+		victim := r.logged(d.pick(slices.Sorted(maps.Keys(owners))...))
+		policy := metav1.DeletionPropagation(r.logged(d.pick("Background", "Foreground", "Orphan")))
+		r.deleteWith(policy, victim)
+		remove(victim, policy != metav1.DeletePropagationOrphan)
+		expected := []expectation{are(len(owners), "ConfigMap/n*", "")}
+		for ref := range owners {
+			expected = append(expected, has(ref, `metadata: {deletionTimestamp: null}`))
+		}
+		r.expect(expected...)
 	}
 }

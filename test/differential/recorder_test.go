@@ -14,8 +14,6 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/tools/cache"
 	watchtools "k8s.io/client-go/tools/watch"
-
-	"github.com/tropopause/tropopause/internal/looptest"
 )
 
 // separator follows the scenario's name in the name of an object that has no namespace.
@@ -53,32 +51,53 @@ type recorder struct {
 	histories map[string]history
 	// reached is the revision of the last change to each kind.
 	reached map[string]int
+
+	// follow starts to watch a kind that the server has.
+	follow func(kind string) error
 }
 
 func record(t *testing.T, client dynamic.Interface) *recorder {
 	r := &recorder{histories: map[string]history{}, reached: map[string]int{}}
 	var watching sync.WaitGroup
 	t.Cleanup(watching.Wait)
-	for name, k := range kinds() {
-		objects := client.Resource(k.groupVersionResource())
-		start := looptest.Must(objects.List(t.Context(), metav1.ListOptions{Limit: 1}))(t).GetResourceVersion()
-		// An informer would paper over a gap with a fresh list.
-		watcher := looptest.Must(watchtools.NewRetryWatcherWithContext(t.Context(), start, &cache.ListWatch{
-			WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-				return objects.Watch(ctx, options)
-			},
-		}))(t)
+	r.follow = func(kind string) error {
+		watcher, err := watchFromNow(t.Context(), client.Resource(kinds()[kind].groupVersionResource()))
+		if err != nil {
+			return err
+		}
 		watching.Go(func() {
 			for event := range watcher.ResultChan() {
 				if o, ok := event.Object.(*unstructured.Unstructured); ok && event.Type != watch.Error {
 					r.add(change{o.Object, event.Type == watch.Deleted})
 				} else if t.Context().Err() == nil {
-					t.Errorf("the watch of %s broke: %v", name, event.Object)
+					t.Errorf("the watch of %s broke: %v", kind, event.Object)
 				}
 			}
 		})
+		return nil
+	}
+	for kind := range kinds() {
+		if kind != lateKind {
+			if err := r.follow(kind); err != nil {
+				t.Fatal(err)
+			}
+		}
 	}
 	return r
+}
+
+// watchFromNow is no informer, which would paper over a gap with a fresh list.
+func watchFromNow(ctx context.Context, objects dynamic.ResourceInterface) (watch.Interface, error) {
+	// The server's cache of a new kind may begin later than a list from etcd.
+	list, err := objects.List(ctx, metav1.ListOptions{ResourceVersion: "0"})
+	if err != nil {
+		return nil, err
+	}
+	return watchtools.NewRetryWatcherWithContext(ctx, list.GetResourceVersion(), &cache.ListWatch{
+		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+			return objects.Watch(ctx, options)
+		},
+	})
 }
 
 func (r *recorder) add(c change) {
@@ -109,6 +128,17 @@ func (r *recorder) historyOf(scenario string) history {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return slices.Clone(r.histories[scenario])
+}
+
+// historyOfNodes spans all scenarios, since they draw on one range.
+func (r *recorder) historyOfNodes() (nodes history) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, h := range r.histories {
+		nodes = append(nodes, slices.DeleteFunc(slices.Clone(h), func(c change) bool { return text(c.object, "kind") != "Node" })...)
+	}
+	slices.SortFunc(nodes, func(a, b change) int { return revisionOf(a.object) - revisionOf(b.object) })
+	return nodes
 }
 
 func (r *recorder) changesTo(scenario string) int {

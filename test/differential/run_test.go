@@ -36,6 +36,8 @@ type run struct {
 	expected []expectation
 	// reported has the differences that have failed the test. The scenario goes on, to find more.
 	reported []string
+	// shown names the differences by design that the scenario has shown.
+	shown []string
 }
 
 var uidCall = regexp.MustCompile(`uid\(([^)]+)\)`)

@@ -82,6 +82,14 @@ func deploymentScenarios() []scenario {
 			r.patch(web, `spec: {template: {spec: {priorityClassName: null}}}`)
 			r.expect(rolledOut("web", 2), are(0, web, `status: {conditions: [{type: ReplicaFailure}]}`))
 		}},
+		{name: "deployment-canary", loops: loops, script: func(r *run) {
+			r.create(web, replicated("web", 2))
+			r.expect(rolledOut("web", 2))
+			r.create("Deployment/canary", replicated("web", 1), `spec: {selector: {matchLabels: {track: canary}}, template: {metadata: {labels: {track: canary}, annotations: {track: canary}}}}`)
+			r.expect(rolledOut("canary", 1))
+			r.rollTo("v2", 2)
+			r.expect(has("Pod/canary-*", running("v1")))
+		}},
 		{name: "deployment-adoption", loops: loops, script: func(r *run) {
 			r.create("ReplicaSet/earlier", replicated("web", 2), `metadata: {labels: {app: web}}`)
 			r.expect(full("ReplicaSet/earlier", 2))

@@ -1,12 +1,35 @@
 package differential
 
-import "fmt"
+import (
+	"fmt"
+	"slices"
+)
 
 func endpoint(pod string, isReady, serving, terminating bool) string {
 	return fmt.Sprintf(`endpoints: [{targetRef: {name: %s}, conditions: {ready: %t, serving: %t, terminating: %t}}]`, pod, isReady, serving, terminating)
 }
 
 func address(pod string) string { return `subsets: [{addresses: [{targetRef: {name: ` + pod + `}}]}]` }
+
+// expectSlices requires slices of these sizes, which list so many different pods between them.
+func (r *run) expectSlices(pods int, sizes ...int) {
+	r.t.Helper()
+	for _, c := range r.clusters {
+		var got []int
+		listed := map[string]bool{}
+		for ref, o := range c.historyOf(r.name).end() {
+			if matches("EndpointSlice/*", ref) {
+				got = append(got, len(items(o, "endpoints")))
+				for _, endpoint := range items(o, "endpoints") {
+					listed[text(endpoint, "targetRef.uid")] = true
+				}
+			}
+		}
+		if slices.Sort(got); len(listed) != pods || !slices.Equal(got, sizes) {
+			r.t.Errorf("under %s, slices of %v list %d pods, want %v and %d", c.manager(), got, len(listed), sizes, pods)
+		}
+	}
+}
 
 func serviceScenarios() []scenario {
 	loops := []string{"endpoints-controller", "endpointslice-controller"}
@@ -48,6 +71,20 @@ func serviceScenarios() []scenario {
 			r.expect(are(5, "Endpoints/*", address("a")), are(6, "EndpointSlice/*", endpoint("a", true, true, false)))
 			r.patch("Service/dual", `spec: {ipFamilyPolicy: SingleStack}`)
 			r.expect(are(0, "EndpointSlice/dual-*", `addressType: IPv6`))
+		}},
+		// Which pod goes in which slice is chance, so all have one alias. The sizes are
+		// not chance, if the pods are there before the managers.
+		{name: "service-large", loops: loops, beforeStart: func(r *run) {
+			r.create("Service/web", selecting("web"))
+			for range 101 {
+				r.create("Pod/web", pod("web"), generated)
+			}
+			r.expect(are(101, "Pod/*", ready))
+		}, script: func(r *run) {
+			r.expect(are(2, "EndpointSlice/*", ""))
+			r.create("Pod/extra", pod("web"))
+			r.expect(has("EndpointSlice/*", endpoint("extra", true, true, false)), has("Endpoints/web", address("extra")))
+			r.expectSlices(102, 2, 100)
 		}},
 		{name: "service-topology", loops: loops, script: func(r *run) {
 			for _, zone := range []string{"east", "west"} {

@@ -4,11 +4,20 @@ import (
 	"fmt"
 	"slices"
 	"testing"
+
+	"github.com/tropopause/tropopause/internal/looptest"
 )
 
 // takeOver makes the managers change places, so that each inherits all that the
-// other's scenarios left.
-func takeOver(t *testing.T, clusters [2]*cluster, runs []*run) {
+// other's scenarios left. It returns the runs that got through.
+func takeOver(t *testing.T, clusters [2]*cluster, all, runs []*run) []*run {
+	// These are not known to be at rest.
+	var excused []string
+	for _, r := range all {
+		if r.atTakeover != nil || !slices.Contains(runs, r) {
+			excused = append(excused, r.name)
+		}
+	}
 	runs = phase(t, "at takeover", runs, func(r *run) { r.play(r.atTakeover) })
 	for _, c := range clusters {
 		c.stopManager()
@@ -20,30 +29,29 @@ func takeOver(t *testing.T, clusters [2]*cluster, runs []*run) {
 	clusters[1].startStock()
 	clusters[0].startOurs()
 
-	untouched := func(r *run) {
+	// Stock's queues are first in, first out. So once its workload loops have finished
+	// these rollouts, they have also looked at all that they inherited.
+	moving := slices.DeleteFunc(slices.Clone(runs), func(r *run) bool { return r.atTakeover == nil })
+	moving = phase(t, "taken over in motion", moving, func(r *run) { r.play(r.afterTakeover) })
+	if ours := clusters[0].ours; ours != nil {
+		ours.Settle()
+		// A write need not say whose object it is about: a VolumeAttachment's name does not.
+		if writes := slices.DeleteFunc(ours.Writes(), func(w looptest.Request) bool {
+			return slices.Contains(excused, scenarioOf(w.Namespace, w.Name))
+		}); len(writes) > 0 {
+			t.Errorf("ours wrote to what stock left: %v", writes)
+		}
+	}
+	resting := slices.DeleteFunc(runs, func(r *run) bool { return r.atTakeover != nil })
+	return append(moving, phase(t, "taken over at rest", resting, func(r *run) {
+		r.expect(r.expected...)
 		for i, c := range clusters {
 			for _, upset := range upsets(inherited[r][i], c.historyOf(r.name)) {
 				r.t.Errorf("when %s took over, %s", c.manager(), upset)
 			}
 		}
-		if ours := clusters[0].ours; ours != nil {
-			if writes := r.among(ours.Writes()); len(writes) > 0 {
-				r.t.Errorf("ours wrote to what stock left: %v", writes)
-			}
-		}
-	}
-	// Stock's queues are first in, first out. So once its workload loops have finished
-	// these rollouts, they have also looked at all that they inherited.
-	moving := slices.DeleteFunc(slices.Clone(runs), func(r *run) bool { return r.atTakeover == nil })
-	phase(t, "taken over in motion", moving, func(r *run) { r.play(r.afterTakeover) })
-	if ours := clusters[0].ours; ours != nil {
-		ours.Settle()
-	}
-	resting := slices.DeleteFunc(runs, func(r *run) bool { return r.atTakeover != nil })
-	phase(t, "taken over at rest", resting, func(r *run) {
-		untouched(r)
 		r.play(r.afterTakeover)
-	})
+	})...)
 }
 
 // upsets lists the pods and revisions that have come or gone since an earlier history.
