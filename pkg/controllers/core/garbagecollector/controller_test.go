@@ -152,6 +152,25 @@ func TestAKindThatIsNotServedHoldsOnlyWhatDependsOnIt(t *testing.T) {
 	s.must(s.intact(ofHidden, "hidden"), s.intact(spared))
 }
 
+func TestAnAggregatedAPIThatIsDownHoldsOnlyOrphaning(t *testing.T) {
+	s := newScene(t, looptest.New(t))
+	s.must(manifest.Apply(t.Context(), s.Config, []byte(`{apiVersion: apiregistration.k8s.io/v1, kind: APIService, metadata: {name: v1.stores.example.com},
+  spec: {group: stores.example.com, version: v1, groupPriorityMinimum: 100, versionPriority: 100, service: {namespace: default, name: missing}}}`)))
+	orphaning, waiting := s.configMap("orphaning"), s.configMap("waiting")
+	spared, garbage := s.secret("spared", ownedBy(orphaning)), s.secret("garbage", blocking(waiting))
+	s.Start(patientFor(200 * time.Millisecond))
+	s.delete(orphaning, orphan)
+	s.delete(waiting, foreground)
+	s.waitUntilGone(garbage, waiting)
+	if event := s.WaitForEvent("orphaning", reasonIncomplete); !strings.Contains(event.Message, "stores.example.com/v1 cannot be listed") {
+		t.Errorf("the event says %q", event.Message)
+	}
+	s.must(s.heldBy(orphaning, metav1.FinalizerOrphanDependents))
+	s.delete(draft("apiregistration.k8s.io/v1", "APIService", "", "v1.stores.example.com"), background)
+	s.waitUntilGone(orphaning)
+	s.must(s.intact(spared))
+}
+
 func TestOrphaningSparesABusyDependentAndOneThatCameAfterTheCensus(t *testing.T) {
 	s := newScene(t, looptest.New(t))
 	owner := s.configMap("owner")
