@@ -56,7 +56,7 @@ func (n *node) stage(ctx context.Context, volume filesystem.Volume, path string,
 			return err
 		}
 	case staged.Device != volume.Device.Number:
-		return status.Errorf(codes.AlreadyExists, "another device is mounted at %s: stop the volume's pods on this node, so that it is mounted afresh", path)
+		return status.Errorf(codes.AlreadyExists, "another device is mounted at %s: stop the volume's pods on this node, and unmount it if it stays", path)
 	case u.filesystem != "" && staged.Filesystem != u.filesystem || staged.ReadOnly != u.readOnly:
 		return status.Errorf(codes.AlreadyExists, "it is mounted at %s as %s with read-only %t: stop its pods on this node to change that", path, staged.Filesystem, staged.ReadOnly)
 	}
