@@ -54,6 +54,27 @@ func TestADeviceThatMayHoldDataIsNeverWrittenTo(t *testing.T) {
 	}
 }
 
+// Admins mend a lost superblock with a spare, and every spare has the flag of an unfinished format.
+func TestAnXFSWithASpareSuperblockIsNotFormattedAgain(t *testing.T) {
+	d, c := newMachine(t).newDisk(320*mib), capability("xfs", readWriteOnce)
+	must(t, d.stage(c))
+	writeData(t, d.staging)
+	must(t, d.unstage())
+	file, err := os.Open(d.file)
+	must(t, err)
+	defer file.Close()
+	spare := make([]byte, 512)
+	// The second of four allocation groups.
+	_, err = file.ReadAt(spare, 80*mib)
+	must(t, err)
+	d.patch(0, string(spare))
+
+	d.untouchedBy(func() { wantError(t, d.stage(c), codes.FailedPrecondition, "xfs_repair") })
+	d.run("xfs_repair")
+	must(t, d.stage(c))
+	wantData(t, d.staging)
+}
+
 func TestAFailedProbeFormatsNothing(t *testing.T) {
 	d, c := newMachine(t).newDisk(16*mib), capability("", readWriteOnce)
 	for _, script := range []string{"exit 4", "echo cannot open >&2; exit 2", "kill -9 $$", "exit 0"} {

@@ -198,6 +198,28 @@ func (d *disk) awaitOpen(start func()) {
 	})
 }
 
+// The image's tools are those of the machine that built it, and newer ones turn on what nodes' kernels may lack.
+func TestNewerToolsFormatForOlderKernels(t *testing.T) {
+	mkfs, err := tools.Find(tools.MkfsXFS)
+	must(t, err)
+	replaceTool(t, tools.MkfsXFS, `case "$*" in *nrext64*) ;; *) set -- -i nrext64=1 "$@";; esac; exec `+mkfs+` "$@"`)
+	defaults := filepath.Join(t.TempDir(), "mke2fs.conf")
+	must(t, os.WriteFile(defaults, []byte("[fs_types]\next4 = {\nfeatures = has_journal,extent,fast_commit\n}\n"), 0o600))
+	t.Setenv("MKE2FS_CONFIG", defaults)
+
+	eachFilesystem(t, func(t *testing.T, d *disk, kind string) {
+		must(t, errors.Join(d.stage(capability(kind, readWriteOnce)), d.unstage()))
+		describe, wanted, unwanted := []string{"dumpe2fs", "-h"}, "metadata_csum", "fast_commit"
+		if kind == "xfs" {
+			describe, wanted, unwanted = []string{"xfs_db", "-r", "-c", "version"}, "REFLINK", "NREXT64"
+		}
+		features, err := tools.Run(nil, describe[0], append(describe[1:], d.file)...)
+		if err != nil || !strings.Contains(features, wanted) || strings.Contains(features, unwanted) {
+			t.Errorf("want %s and no %s: %v\n%s", wanted, unwanted, err, features)
+		}
+	})
+}
+
 func TestACopyMountsBesideItsOriginal(t *testing.T) {
 	m := newMachine(t)
 	for range 2 {

@@ -89,7 +89,7 @@ func (v Volume) format(ctx context.Context, filesystem string, overwrite bool) e
 	}
 	// mkfs.ext4 writes the superblock last, so a kill leaves no signature. No blocks are reserved for root, and
 	// they are 4 KiB even on a small disk, which may grow.
-	return v.run(tools.MkfsExt4, "-q", "-m", "0", "-b", "4096", "-U", uuid, v.Device.Name())
+	return v.run(tools.MkfsExt4, "-q", "-m", "0", "-b", "4096", "-O", ext4Features, "-U", uuid, v.Device.Name())
 }
 
 // uuidFor is the UUID of a volume's filesystem, by which any node knows a format of ours that was cut short.

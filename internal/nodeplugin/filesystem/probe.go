@@ -95,6 +95,10 @@ func judge(e evidence, uuid [16]byte) (contents, error) {
 	case table != "" && (table != "atari" || kind == ""):
 		return contents{}, refuse("it has a %s partition table: use it with volumeMode Block, or erase it", table)
 	case kind == XFS && isCutXFSFormat(e.head, uuid):
+		// The spare superblocks keep the flag for ever, and an admin may have copied one over the first.
+		if hasUsedXFSInode(e.head, uuid) {
+			return contents{}, refuse("its XFS is marked as unfinished, but has been written to: back it up, and run xfs_repair on it")
+		}
 		return contents{cutFormat: true}, nil
 	case kind == XFS:
 		return contents{filesystem: XFS}, nil
