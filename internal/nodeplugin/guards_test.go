@@ -3,6 +3,7 @@
 package nodeplugin
 
 import (
+	"context"
 	"errors"
 	"os"
 	"path/filepath"
@@ -131,6 +132,22 @@ func TestTeardownDeletesNoData(t *testing.T) {
 	}
 	must(t, errors.Join(os.Rename(d.link()+".gone", d.link()), d.stage(c)))
 	wantData(t, d.staging)
+}
+
+// The disk is detached once it is unstaged, so a mount that cannot be reached must not count as gone.
+func TestAHiddenMountIsNotTakenForUnmounted(t *testing.T) {
+	d, c := newMachine(t).newDisk(16*mib), capability("", readWriteOnce)
+	parent := d.target("parent")
+	d.staging = filepath.Join(parent, "staging")
+	must(t, errors.Join(os.Mkdir(parent, 0o750), d.stage(c)))
+	must(t, errors.Join(unix.Mount("tmpfs", parent, "tmpfs", 0, ""), os.Mkdir(d.staging, 0o750)))
+	ctx, cancel := context.WithTimeout(t.Context(), d.m.patience)
+	defer cancel()
+	_, err := d.m.NodeUnstageVolume(ctx, &csi.NodeUnstageVolumeRequest{VolumeId: d.id, StagingTargetPath: d.staging})
+	must(t, unix.Unmount(parent, unix.MNT_DETACH))
+	wantError(t, err, codes.Internal, "another mount hides it")
+	must(t, d.unstage())
+	wantMounts(t, d.staging, 0)
 }
 
 // shutDown makes an XFS fail every request, as it does once its disk has.

@@ -28,7 +28,7 @@ inside mkfs.ext4 -q /tmp/ext4
 test "$(inside blkid -p -o value -s TYPE /tmp/ext4)" = ext4
 inside mount -o loop /tmp/ext4 /tmp/volume
 echo kept >tmp/volume/file
-inside umount /tmp/volume
+umount tmp/volume
 test ! -e tmp/volume/file
 truncate -s 128M tmp/ext4
 inside e2fsck -fp /tmp/ext4
@@ -36,7 +36,7 @@ inside resize2fs /tmp/ext4
 inside mount -o loop /tmp/ext4 /tmp/volume
 test "$(cat tmp/volume/file)" = kept
 test "$(($(stat -f -c '%b * %S' tmp/volume) >> 20))" -gt 100
-inside umount /tmp/volume
+umount tmp/volume
 
 truncate -s 640M tmp/xfs
 inside mkfs.xfs -q -d size=320m /tmp/xfs
@@ -44,7 +44,7 @@ test "$(inside blkid -p -o value -s TYPE /tmp/xfs)" = xfs
 inside mount -o loop /tmp/xfs /tmp/volume
 inside xfs_growfs /tmp/volume
 test "$(($(stat -f -c '%b * %S' tmp/volume) >> 20))" -gt 500
-inside umount /tmp/volume
+umount tmp/volume
 `
 
 func TestEveryToolWorksInTheNodeImage(t *testing.T) {

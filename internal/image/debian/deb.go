@@ -148,7 +148,7 @@ func readTar(r io.Reader) (filetree.Tree, error) {
 			if _, err := io.ReadFull(archive, data); err != nil {
 				return nil, err
 			}
-			// Only the right to run is kept: mount and umount lose their setuid bit.
+			// Only the right to run is kept: mount loses its setuid bit.
 			files[name] = filetree.Data(data)
 			if header.Mode&0o111 != 0 {
 				files[name] = filetree.Executable(data)

@@ -20,7 +20,7 @@ type Mounter struct {
 	mounter mount.Interface
 }
 
-// NewMounter returns a Mounter that calls the mount and umount on the PATH.
+// NewMounter returns a Mounter that calls the mount on the PATH.
 func NewMounter() Mounter {
 	return Mounter{mounter: mount.NewWithoutSystemd("")}
 }
@@ -60,19 +60,23 @@ func bindReadOnly(source, path string) error {
 }
 
 // Unmount removes every mount at a path. It is never lazy or forced: the disk may be detached once it returns.
-func (m Mounter) Unmount(path string) error {
-	for {
-		table, err := ReadTable()
-		if err != nil {
-			return err
-		}
-		if _, mounted := table.At(path); !mounted {
-			return nil
-		}
-		if err := m.mounter.Unmount(path); err != nil {
-			return oneLine(err)
-		}
+// The kernel is asked until it has none left, because before Linux 5.8 the table can omit a mount while others go.
+func (Mounter) Unmount(path string) error {
+	var err error
+	for err == nil || errors.Is(err, unix.EINTR) {
+		err = unix.Unmount(path, unix.UMOUNT_NOFOLLOW)
 	}
+	if !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.ENOENT) {
+		return &fs.PathError{Op: "unmount", Path: path, Err: err}
+	}
+	table, err := ReadTable()
+	if err != nil {
+		return err
+	}
+	if _, mounted := table.At(path); mounted {
+		return fmt.Errorf("%s stays mounted, as another mount hides it: unmount what covers its parent folders", path)
+	}
+	return nil
 }
 
 // MakePoint makes a folder to mount on, or a file for a device node. The kubelet makes the parent, so if that is

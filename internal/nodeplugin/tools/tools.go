@@ -13,7 +13,6 @@ import (
 const (
 	Blkid     = "blkid"
 	Mount     = "mount"
-	Umount    = "umount"
 	MkfsExt4  = "mkfs.ext4" // It reads /etc/mke2fs.conf.
 	E2fsck    = "e2fsck"
 	Resize2fs = "resize2fs"
@@ -23,7 +22,7 @@ const (
 
 // Programs returns the name of every program that the node plugin calls.
 func Programs() []string {
-	return []string{Blkid, Mount, Umount, MkfsExt4, E2fsck, Resize2fs, MkfsXFS, XFSGrowfs}
+	return []string{Blkid, Mount, MkfsExt4, E2fsck, Resize2fs, MkfsXFS, XFSGrowfs}
 }
 
 // Find returns the path of a program, which may be in an sbin folder that the PATH lacks.
