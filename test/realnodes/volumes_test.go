@@ -71,6 +71,11 @@ func (c *cluster) createClaims(t *testing.T, volumes ...volume) {
 	}
 }
 
+func (c *cluster) claim(t *testing.T, v volume) *v1.PersistentVolumeClaim {
+	t.Helper()
+	return must(c.client.CoreV1().PersistentVolumeClaims(namespace).Get(t.Context(), v.name, metav1.GetOptions{}))(t)
+}
+
 func (c *cluster) writeRecord(ctx context.Context, pod *v1.Pod, v volume, text string) error {
 	_, err := c.router.request(ctx, http.MethodPut, urlOf(pod)+"/content"+v.file(), text)
 	return err
@@ -117,11 +122,13 @@ func (s *story) useVolumes(t *testing.T) {
 		s.awaitGrowth(t, pod, xfs, raw)
 		equal(t, "the container", containerID(t, pod), containerID(t, s.pod(t, namespace, pod.Name)))
 	})
-	step(t, "ext4 grows in use or the pod is told why not", func(t *testing.T) {
+	step(t, "ext4 grows in use or its claim says why not", func(t *testing.T) {
 		eventually(t, func() error {
-			if s.hasEvent(t, pod, "VolumeResizeFailed", "CAP_SYS_RESOURCE") {
-				t.Log("This machine cannot grow a mounted ext4.")
-				return nil
+			for _, condition := range s.claim(t, ext4).Status.Conditions {
+				if condition.Type == v1.PersistentVolumeClaimNodeResizeError && strings.Contains(condition.Message, "CAP_SYS_RESOURCE") {
+					t.Log("This machine cannot grow a mounted ext4.")
+					return nil
+				}
 			}
 			return s.checkGrown(t, pod, ext4)
 		})
@@ -160,8 +167,7 @@ func (c *cluster) awaitGrowth(t *testing.T, pod *v1.Pod, volumes ...volume) {
 // checkGrown wants both the claim and the pod to show the new size.
 func (c *cluster) checkGrown(t *testing.T, pod *v1.Pod, v volume) error {
 	t.Helper()
-	status := must(c.client.CoreV1().PersistentVolumeClaims(namespace).Get(t.Context(), v.name, metav1.GetOptions{}))(t).Status
-	size := c.sizeIn(t, pod, v)
+	status, size := c.claim(t, v).Status, c.sizeIn(t, pod, v)
 	// A filesystem keeps some of its disk for itself.
 	if grown := size == grownSize || !v.raw && size > grownSize*3/4; grown && status.Capacity.Storage().Value() == grownSize {
 		return nil
