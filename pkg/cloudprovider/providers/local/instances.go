@@ -138,5 +138,5 @@ func errNoInstance(node *v1.Node) error {
 }
 
 func errNoInstanceNamed(name string) error {
-	return fmt.Errorf("%w: nothing running or stopped is named %s; give the Node its instance's name", cloudprovider.InstanceNotFound, name)
+	return fmt.Errorf("%w: nothing running or stopped is named %s; unless it was terminated, give the Node its instance's name", cloudprovider.InstanceNotFound, name)
 }
