@@ -43,7 +43,7 @@ func newUser(t *testing.T) user { return user{t, filepath.Join(t.TempDir(), "sta
 func (u user) command(args ...string) *exec.Cmd {
 	cmd := exec.Command("/proc/self/exe", append([]string{"--dir", u.dir}, args...)...)
 	cmd.Args[0] = "local-cluster"
-	cmd.Env = append(os.Environ(), asProgram+"=1")
+	cmd.Env = append(os.Environ(), asProgram+"=1", "KUBECACHEDIR="+u.dir+".kubectl")
 	// A test that times out runs no cleanup.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	return cmd
