@@ -11,7 +11,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime/debug"
 	"slices"
+	"strconv"
 	"sync"
 	"testing"
 	"time"
@@ -44,6 +46,7 @@ func Main(m *testing.M, apiServerArgs ...string) { os.Exit(Run(m, apiServerArgs.
 
 // Run is for a TestMain that has more to clean up. It returns the exit code.
 func Run(m *testing.M, apiServerArgs ...string) int {
+	collectGarbageRarely()
 	rest.SetDefaultWarningHandler(rest.NoWarnings{})
 	// Each manager has a log of its own. This one has only the libraries' chatter.
 	klog.SetLogger(logr.Discard())
@@ -65,6 +68,15 @@ func Run(m *testing.M, apiServerArgs ...string) int {
 		code = 1
 	}
 	return code
+}
+
+// collectGarbageRarely trades memory for CPU time, here and in the servers that tests start.
+func collectGarbageRarely() {
+	const percent = 400
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(percent)
+		_ = os.Setenv("GOGC", strconv.Itoa(percent)) // It fails only for a malformed name.
+	}
 }
 
 func startControlPlane(dir string, apiServerArgs []string) (*controlplane.ControlPlane, error) {

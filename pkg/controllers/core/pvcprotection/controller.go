@@ -22,7 +22,9 @@ import (
 const gatherDelay = 200 * time.Millisecond
 
 // Controller declares the loop.
-func Controller() manager.Controller {
+func Controller() manager.Controller { return declare(podPageSize) }
+
+func declare(pageSize int64) manager.Controller {
 	return manager.Controller{
 		Name:    "persistentvolumeclaim-protection-controller",
 		Aliases: []string{"pvc-protection"},
@@ -36,20 +38,21 @@ func Controller() manager.Controller {
 			access.Rule("", "persistentvolumeclaims", "update"),
 			access.Rule("", "pods", "list"),
 		},
-		Setup: setup,
+		Setup: func(_ context.Context, loop *manager.Loop) error { return setup(loop, pageSize) },
 	}
 }
 
 type protector struct {
 	loop            *manager.Loop
+	pageSize        int64
 	claims          corelisters.PersistentVolumeClaimLister
 	heldByNamespace cacheindex.Index[*v1.PersistentVolumeClaim]
 	podsByClaim     podclaims.Index
 }
 
-func setup(_ context.Context, loop *manager.Loop) error {
+func setup(loop *manager.Loop, pageSize int64) error {
 	claims, pods := loop.Informers.Core().V1().PersistentVolumeClaims(), loop.Informers.Core().V1().Pods()
-	p := &protector{loop: loop, claims: claims.Lister()}
+	p := &protector{loop: loop, pageSize: pageSize, claims: claims.Lister()}
 	protect := manager.NewWorker(loop, manager.WorkerSpec[cache.ObjectName]{Name: "pvcprotection", Concurrency: 2, Sync: p.protect})
 	free := manager.NewWorker(loop, manager.WorkerSpec[string]{Name: "pvcprotection_namespaces", Concurrency: 4, Sync: p.freeUnused})
 

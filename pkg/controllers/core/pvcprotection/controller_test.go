@@ -12,6 +12,7 @@ import (
 
 	"github.com/tropopause/tropopause/internal/looptest"
 	vt "github.com/tropopause/tropopause/internal/volumetest"
+	"github.com/tropopause/tropopause/pkg/manager"
 )
 
 // The loop that protects volumes shares this package's API server. Without admission's
@@ -96,10 +97,11 @@ func TestAPodThatTheCacheLacksStillProtectsItsClaim(t *testing.T) {
 	c := vt.In(t, looptest.New(t))
 	c.Claims.Create(vt.Claim("data", protected))
 	c.Claims.Create(vt.Claim("unused", protected))
-	p := c.Start(looptest.Only(Controller))
+	const pageSize = 2
+	p := c.Start(looptest.Only(func() manager.Controller { return declare(pageSize) }))
 	defer p.HoldWatch("pods")()
 	// These put the user on the list's second page.
-	for i := range podPageSize {
+	for i := range pageSize {
 		c.Pods.Create(vt.Pod(fmt.Sprint("idle-", i), ""))
 	}
 	c.Pods.Create(vt.Pod("web", "n", vt.Using("data")))

@@ -65,7 +65,7 @@ func (p *protector) freeUnused(ctx context.Context, namespace string) error {
 
 // dropUsed removes from claims those that a live list of pods shows to be in use.
 func (p *protector) dropUsed(ctx context.Context, namespace string, claims map[string]*v1.PersistentVolumeClaim) error {
-	options := metav1.ListOptions{Limit: podPageSize}
+	options := metav1.ListOptions{Limit: p.pageSize}
 	for {
 		page, err := p.loop.Client.CoreV1().Pods(namespace).List(ctx, options)
 		if err != nil {
