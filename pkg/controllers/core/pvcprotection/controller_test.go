@@ -15,8 +15,7 @@ import (
 	"github.com/tropopause/tropopause/pkg/manager"
 )
 
-// The loop that protects volumes shares this package's API server. Without admission's
-// help, each has to add its finalizer itself.
+// Without admission's help, the loop has to add the finalizer itself.
 func TestMain(m *testing.M) {
 	looptest.Main(m, "--disable-admission-plugins=StorageObjectInUseProtection")
 }

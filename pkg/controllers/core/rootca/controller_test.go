@@ -13,7 +13,6 @@ import (
 	"github.com/tropopause/tropopause/internal/looptest"
 )
 
-// The service account loop, which also furnishes namespaces, shares this package's API server.
 func TestMain(m *testing.M) { looptest.Main(m) }
 
 func isPublished(t *testing.T, env *looptest.Env, namespace, certificates string) func() error {

@@ -1,4 +1,4 @@
-package rootca
+package serviceaccount_test
 
 import (
 	"fmt"
@@ -11,6 +11,8 @@ import (
 	"github.com/tropopause/tropopause/internal/looptest"
 	"github.com/tropopause/tropopause/pkg/controllers/core/serviceaccount"
 )
+
+func TestMain(m *testing.M) { looptest.Main(m) }
 
 func createNamespace(t *testing.T, env *looptest.Env, name string) {
 	t.Helper()

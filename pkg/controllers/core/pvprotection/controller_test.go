@@ -1,4 +1,4 @@
-package pvcprotection_test
+package pvprotection
 
 import (
 	"errors"
@@ -8,10 +8,12 @@ import (
 
 	"github.com/tropopause/tropopause/internal/looptest"
 	vt "github.com/tropopause/tropopause/internal/volumetest"
-	"github.com/tropopause/tropopause/pkg/controllers/core/pvprotection"
 )
 
-const finalizer = "kubernetes.io/pv-protection"
+// Without admission's help, the loop has to add the finalizer itself.
+func TestMain(m *testing.M) {
+	looptest.Main(m, "--disable-admission-plugins=StorageObjectInUseProtection")
+}
 
 func protected(volume *v1.PersistentVolume) { volume.Finalizers = append(volume.Finalizers, finalizer) }
 
@@ -25,8 +27,8 @@ func hasFinalizers(c *vt.Cluster, name string, want ...string) func() error {
 
 func TestADeletedVolumeStaysWhileItIsBound(t *testing.T) {
 	c := vt.In(t, looptest.New(t))
-	c.AssertFitsBuiltInRole(pvprotection.Controller())
-	p := c.Start(looptest.Only(pvprotection.Controller))
+	c.AssertFitsBuiltInRole(Controller())
+	p := c.Start(looptest.Only(Controller))
 	c.Volumes.Create(vt.Volume("disk", func(volume *v1.PersistentVolume) { volume.Finalizers = []string{"example.com/other"} }))
 	c.Eventually("it is protected", hasFinalizers(c, "disk", "example.com/other", finalizer))
 	c.Volumes.EditStatus("disk", phase(v1.VolumeBound))
@@ -41,7 +43,7 @@ func TestADeletedVolumeStaysWhileItIsBound(t *testing.T) {
 func TestAVolumeThatIsBoundAtTheLastMomentStays(t *testing.T) {
 	c := vt.In(t, looptest.New(t))
 	c.Volumes.Create(vt.Volume("disk", protected))
-	p := c.Start(looptest.Only(pvprotection.Controller))
+	p := c.Start(looptest.Only(Controller))
 	writing, bound := make(chan struct{}, 1), make(chan struct{})
 	p.Intercept(func(r looptest.Request) int {
 		if r.Verb == "update" && r.Name == "disk" {
@@ -61,13 +63,13 @@ func TestAVolumeThatIsBoundAtTheLastMomentStays(t *testing.T) {
 	c.Eventually("it is still protected", hasFinalizers(c, "disk", finalizer))
 }
 
-func TestVolumeProtectionSurvivesAKillAtEveryWrite(t *testing.T) {
+func TestProtectionSurvivesAKillAtEveryWrite(t *testing.T) {
 	looptest.KillAtEveryWrite(t, func(t *testing.T, env *looptest.Env) looptest.Scenario {
 		c := vt.In(t, env)
 		c.Volumes.Create(vt.Volume("new"))
 		c.Volumes.Create(vt.Volume("old", protected))
 		c.Volumes.Delete("old")
-		return looptest.Scenario{Command: looptest.Only(pvprotection.Controller), Done: func() error {
+		return looptest.Scenario{Command: looptest.Only(Controller), Done: func() error {
 			return errors.Join(hasFinalizers(c, "new", finalizer)(), c.Volumes.Gone("old")())
 		}}
 	})
