@@ -17,7 +17,8 @@ const (
 	startupCheck        = "startup"
 )
 
-// check is one line of a health page.
+// check is one line of a health page. One that can fail stays on the page once it passes,
+// or its gauge would keep the failure.
 type check struct {
 	name string
 	err  error
@@ -28,11 +29,13 @@ func (r *runner) liveness() []check {
 	if r.options.generic.LeaderElection.LeaderElect {
 		checks = append(checks, check{leaderElectionCheck, r.watchdog.Check(nil)})
 	}
+	startup := check{name: startupCheck}
 	if t := r.takingOver.Load(); t != nil {
 		if doing, hung := t.describe(); hung {
-			checks = append(checks, check{startupCheck, errors.New("the new leader has been " + doing)})
+			startup.err = errors.New("the new leader has been " + doing)
 		}
 	}
+	checks = append(checks, startup)
 	return append(checks, r.checkLoops((*slot).live)...)
 }
 
@@ -47,9 +50,11 @@ func (r *runner) readiness(stopping <-chan struct{}) []check {
 	if r.options.generic.LeaderElection.LeaderElect {
 		checks = append(checks, check{leaderElectionCheck, r.clients.process.Check(leaderElectionCheck)})
 	}
+	startup := check{name: startupCheck}
 	if r.takingOver.Load() != nil {
-		checks = append(checks, check{startupCheck, errors.New("the new leader has yet to start its loops")})
+		startup.err = errors.New("the new leader has yet to start its loops")
 	}
+	checks = append(checks, startup)
 	return append(checks, r.checkLoops((*slot).ready)...)
 }
 

@@ -60,7 +60,8 @@ func TestPagesDescribeTheRunningLoops(t *testing.T) {
 		}
 	}), "--controllers=*,-off", "--leader-elect", "--vendor-token=hunter2", "--vendor-url=https://me:hunter2@127.0.0.1")
 	for path, want := range map[string]string{
-		"/healthz?verbose":                      "[+]leaderElection ok\n[+]red-controller ok\nhealthz check passed\n",
+		"/healthz?verbose":                      "[+]leaderElection ok\n[+]startup ok\n[+]red-controller ok\nhealthz check passed\n",
+		"/readyz/startup":                       "ok",
 		"/healthz/red-controller":               "ok",
 		"/livez?verbose&exclude=red-controller": "[+]red-controller excluded: ok",
 		"/metrics":                              `running_managed_controllers{manager="manager",name="red"} 1`,
