@@ -188,8 +188,7 @@ func (x *extraction) takeLicences() error {
 			}
 		}
 	}
-	// Taking a licence may add a package to the list.
-	for i := 0; i < len(x.used); i++ {
+	for i := 0; i < len(x.used); i++ { //nolint:intrange // Taking a licence may add a package to the list.
 		p := x.used[i]
 		docs := "/usr/share/doc/" + p.Name
 		if shared, isLink := x.available[docs]; isLink {
