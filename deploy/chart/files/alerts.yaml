@@ -36,8 +36,9 @@ groups:
           summary: A loop failed its liveness check in the last 30 minutes.
           description: "{{ $labels.name }} was stuck. See the pod's Unhealthy events and its previous log."
 
+      # Not the gauge, which keeps the last result of a check that is no longer made.
       - alert: TropopauseLoopNotReady
-        expr: min by (job, name) (kubernetes_healthcheck{job="tropopause-cloud-controller-manager", type="readyz"}) == 0
+        expr: sum by (job, name) (rate(kubernetes_healthchecks_total{job="tropopause-cloud-controller-manager", type="readyz", status!="success"}[2m])) > 0
         for: 10m
         labels: {severity: critical}
         annotations:

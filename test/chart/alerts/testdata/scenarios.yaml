@@ -74,10 +74,19 @@ tests:
     input_series:
       - series: 'kubernetes_healthcheck{job="tropopause-cloud-controller-manager", name="node-route-controller", type="readyz"}'
         values: 0x3 1x10 0x20
+      - series: 'kubernetes_healthchecks_total{job="tropopause-cloud-controller-manager", name="node-route-controller", type="readyz", status="error"}'
+        values: 12+12x3 48x10 60+12x20
+      - series: 'kubernetes_healthchecks_total{job="tropopause-cloud-controller-manager", name="node-route-controller", type="readyz", status="success"}'
+        values: 0x3 12+12x10 132x20
+      # This check failed once as the leader took over, and has not been made since.
+      - series: 'kubernetes_healthcheck{job="tropopause-cloud-controller-manager", name="startup", type="readyz"}'
+        values: 0x35
+      - series: 'kubernetes_healthchecks_total{job="tropopause-cloud-controller-manager", name="startup", type="readyz", status="error"}'
+        values: 1x35
     alert_rule_test:
       - {alertname: TropopauseLoopNotReady, eval_time: 12m}
       - alertname: TropopauseLoopNotReady
-        eval_time: 26m
+        eval_time: 27m
         exp_alerts:
           - exp_labels: {job: tropopause-cloud-controller-manager, severity: critical, name: node-route-controller}
             exp_annotations:
