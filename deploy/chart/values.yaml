@@ -25,7 +25,7 @@ apiServer:
 
 # The provider's configuration, from at most one of three places.
 cloudConfig:
-  # The file's text: --set-file cloudConfig.contents=cloud.conf
+  # The file's text, in UTF-8: --set-file cloudConfig.contents=cloud.conf
   contents: ""
   # A Secret of yours in kube-system, and the file's key in it.
   secretName: ""
@@ -38,7 +38,8 @@ clusterCIDR: ""
 # Whether to keep routes to the pod ranges. Unset, they are on if clusterCIDR is set.
 configureCloudRoutes: null
 
-# Loops to turn on, or with a leading "-" off, such as [tagging, -service].
+# Loops to turn on, or with a leading "-" off, such as [-service]. tagging needs
+# --tags and --resources in extraArgs.
 controllers: []
 # More flags for the manager, such as [--cluster-name=prod, --v=2].
 extraArgs: []
@@ -87,7 +88,7 @@ monitoring:
   service: false
   # A ServiceMonitor with an account of its own. It implies the Service.
   serviceMonitor: false
-  # A PrometheusRule with files/alerts.yaml.
+  # A PrometheusRule with files/alerts.yaml. It is of use only with one of those two.
   alerts: false
-  # Labels by which your Prometheus selects those two.
+  # Labels by which your Prometheus selects the ServiceMonitor and the PrometheusRule.
   labels: {}

@@ -3,31 +3,31 @@ package main
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
 
+	"sigs.k8s.io/yaml"
+
 	"github.com/tropopause/tropopause/internal/programs"
 )
 
-// providersOf reads the values of provider that the chart's schema allows.
+// providersOf reads the values of provider that the chart allows.
 func providersOf(chart string) ([]string, error) {
-	path := filepath.Join(chart, "values.schema.json")
+	path := filepath.Join(chart, "files", "providers.yaml")
 	text, err := os.ReadFile(path)
 	if err != nil {
 		return nil, err
 	}
-	var schema struct {
-		Properties struct{ Provider struct{ Enum []string } }
-	}
-	if err := json.Unmarshal(text, &schema); err != nil {
+	var providers map[string]any
+	if err := yaml.Unmarshal(text, &providers); err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	return slices.DeleteFunc(schema.Properties.Provider.Enum, func(name string) bool { return name == "" }), nil
+	return slices.Sorted(maps.Keys(providers)), nil
 }
 
 // render gives the chart's objects with its default values. It contacts no cluster.

@@ -89,8 +89,10 @@ func TestInstallUpgradeAndUninstall(t *testing.T) {
 		t.Error("an upgrade that changes nothing rolled the pods")
 	}
 
-	_, err = c.helm("upgrade", "tropopause", chart, "--set=provider=aws,leaseName=other")
-	wantFailure(t, err, "the running pods use the lease cloud-controller-manager")
+	for _, set := range []string{"leaseName=other", "leaseName=other,name=other"} {
+		_, err = c.helm("upgrade", "tropopause", chart, "--set=provider=aws,"+set)
+		wantFailure(t, err, "the running pods use the lease cloud-controller-manager", "delete daemonset tropopause-"+cloudManager)
+	}
 	_, err = c.helm("upgrade", "tropopause", chart, "--set=provider=aws,image.tag=v2,volumes.storageClass.parameters.type=gp2")
 	if wantFailure(t, err, "kubectl delete storageclass tropopause"); c.manager().Generation != 1 {
 		t.Error("a refused upgrade changed the DaemonSet")
@@ -101,6 +103,14 @@ func TestInstallUpgradeAndUninstall(t *testing.T) {
 	}
 	wantText(t, c.kubectl("get", "storageclass", "tropopause", "--output=jsonpath={.parameters}"), "gp2")
 	wantText(t, c.manager().Spec.Template.Spec.Containers[0].Image, "localhost/tropopause/cloud-controller-manager:v2")
+
+	// The manual warns that a rollback runs no check, and says what to do first.
+	_, err = c.helm("rollback", "tropopause", "1")
+	wantFailure(t, err, "StorageClass", "parameters")
+	c.kubectl("delete", "storageclass", "tropopause")
+	looptest.Must(c.helm("rollback", "tropopause", "1"))(t)
+	wantText(t, c.manager().Spec.Template.Spec.Containers[0].Image, ":v0.0.0-dev")
+	wantText(t, c.kubectl("get", "storageclass", "tropopause", "--output=jsonpath=[{.parameters}]"), "[]")
 
 	c.uninstall()
 	const kinds = "daemonsets,serviceaccounts,secrets,roles,rolebindings,clusterroles,clusterrolebindings,csidrivers,storageclasses"
@@ -129,9 +139,8 @@ func TestFromThePlainManifestsToTheChartAndOut(t *testing.T) {
 	c.kubectl("--namespace=kube-system", "delete", "daemonset", "tropopause-"+cloudManager)
 }
 
-func TestTheAPIServerAcceptsEveryObject(t *testing.T) {
-	c := newCluster(t)
-	// These stand in for the Prometheus operator's definitions, and check nothing of the spec.
+// serveMonitoringKinds stands in for the Prometheus operator's definitions, and checks nothing of the spec.
+func (c *cluster) serveMonitoringKinds() {
 	for _, kind := range []string{"ServiceMonitor", "PrometheusRule"} {
 		c.apply(strings.NewReplacer("KIND", kind, "PLURAL", strings.ToLower(kind)+"s").Replace(`
 apiVersion: apiextensions.k8s.io/v1
@@ -151,6 +160,11 @@ spec:
 		}
 		return err
 	})
+}
+
+func TestTheAPIServerAcceptsEveryObject(t *testing.T) {
+	c := newCluster(t)
+	c.serveMonitoringKinds()
 	for _, path := range []string{
 		root + "/deploy/manifests/aws.yaml",
 		root + "/deploy/manifests/local.yaml",
@@ -158,6 +172,7 @@ spec:
 		write(t, looptest.Must(template(t, everything()...))(t)),
 		write(t, looptest.Must(template(t, append(everything(), "--set=name="+strings.Repeat("n", 38))...))(t)),
 		write(t, looptest.Must(template(t, "--set=cloudConfig.hostPath=/etc/cloud.conf,name=no,resources=null"))(t)),
+		write(t, looptest.Must(template(t, "--values="+write(t, example(t, "docs/aws/README.md", "```yaml\n", "```"))))(t)),
 	} {
 		c.kubectl("create", "--dry-run=server", "--validate=strict", "--warnings-as-errors", "--filename="+path)
 	}

@@ -123,6 +123,17 @@ func read(t *testing.T, path string) string {
 	return string(looptest.Must(os.ReadFile(filepath.Join(root, path)))(t))
 }
 
+// example returns what a page of the manual has between two marks.
+func example(t *testing.T, page, from, to string) string {
+	t.Helper()
+	_, rest, _ := strings.Cut(read(t, page), from)
+	text, _, found := strings.Cut(rest, to)
+	if !found {
+		t.Fatalf("%s has nothing between %q and %q", page, from, to)
+	}
+	return text
+}
+
 func wantText(t *testing.T, got string, parts ...string) {
 	t.Helper()
 	for _, part := range parts {

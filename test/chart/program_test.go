@@ -51,7 +51,7 @@ func TestTheRightsAreThoseThatTheProgramAsksFor(t *testing.T) {
 		"provider=aws",
 		"provider=local",
 		"volumes.enabled=false",
-		"controllers={tagging},name=east,leaseName=east",
+		"controllers={tagging},extraArgs={--tags=a=b,--resources=instance},name=east,leaseName=east",
 		"volumes.enabled=false,controllers={-service,-orphan,-route}",
 	} {
 		t.Run(set, func(t *testing.T) {

@@ -24,7 +24,8 @@ func TestAMistakeNamesItsValue(t *testing.T) {
 	for set, want := range map[string]string{
 		"provider=":                     "provider is required: add --set provider=aws",
 		"provider=null":                 "provider is required",
-		"provider=azure":                "'/provider': value must be one of 'aws', 'local'",
+		"provider=azure":                `provider: "azure" is not one of aws, local`,
+		"image.pullPolicy=sometimes":    `image.pullPolicy: "sometimes" is not one of Always, IfNotPresent, Never`,
 		"clusterCidr=10.244.0.0/16":     "'clusterCidr' not allowed",
 		"volumes.enable=false":          "'enable' not allowed",
 		"clusterCIDR=10.244.0.0":        "'/clusterCIDR'",
@@ -37,6 +38,14 @@ func TestAMistakeNamesItsValue(t *testing.T) {
 		"apiServer.host=https://api":    "leave out https://",
 		"apiServer.host=10.0.0.1:6443":  "put the port in apiServer.port",
 		"cloudConfig.hostPath=relative": "'/cloudConfig/hostPath'",
+
+		"volumes.storageClass.reclaimPolicy=Recycle": `volumes.storageClass.reclaimPolicy: "Recycle" is not one of Delete, Retain`,
+
+		"extraEnv[0].name=KUBERNETES_SERVICE_HOST": "extraEnv: the chart decides KUBERNETES_SERVICE_HOST: set apiServer.host",
+		"extraEnv[0].name=KUBERNETES_SERVICE_PORT": "extraEnv: the chart decides KUBERNETES_SERVICE_PORT: set apiServer.port",
+
+		"controllers={tagging}":                        "the tagging loop needs --tags: add --tags=KEY=VALUE to extraArgs",
+		"controllers={tagging},extraArgs={--tags=a=b}": "the tagging loop needs --resources: add --resources=instance to extraArgs",
 
 		"cloudConfig.contents=a,cloudConfig.hostPath=/b": "set only one of contents, secretName and hostPath",
 
@@ -58,6 +67,23 @@ func TestAMistakeNamesItsValue(t *testing.T) {
 	}
 	_, err := template(t, "--set-file=cloudConfig.contents="+write(t, strings.Repeat("#", 1<<20+1)))
 	wantFailure(t, err, "over 1 MiB")
+}
+
+func TestOtherSpellingsGiveTheSameObjects(t *testing.T) {
+	for other, clean := range map[string]string{
+		"provider=AWS":                              "provider=aws",
+		"provider=Local":                            "provider=local",
+		"image.pullPolicy=always":                   "image.pullPolicy=Always",
+		"controllers={-Service}":                    "controllers={-service}",
+		"controllers={-route,*}":                    "controllers={-route}",
+		"volumes.storageClass.reclaimPolicy=RETAIN": "volumes.storageClass.reclaimPolicy=Retain",
+	} {
+		t.Run(other, func(t *testing.T) {
+			if diff := cmp.Diff(render(t, "--set="+clean), render(t, "--set="+other)); diff != "" {
+				t.Errorf("(-%s +%s):\n%s", clean, other, diff)
+			}
+		})
+	}
 }
 
 func TestRoutesFollowTheClusterCIDR(t *testing.T) {

@@ -23,7 +23,15 @@
 
 {{- include "tropopause.checkCloudConfig" . }}
 {{- include "tropopause.checkExtraArgs" . }}
+{{- include "tropopause.checkExtraEnv" . }}
 {{- include "tropopause.checkLease" . }}
+{{- end }}
+
+{{/* The choice that a value spells, in any letter case, which a schema's enum would refuse. Takes field, value and choices. */}}
+{{- define "tropopause.oneOf" -}}
+{{- $chosen := "" }}
+{{- range .choices }}{{ if eq (lower .) (lower $.value) }}{{ $chosen = . }}{{ end }}{{ end }}
+{{- required (printf "%s: %q is not one of %s" .field .value (join ", " .choices)) $chosen }}
 {{- end }}
 
 {{/* Says so if the cluster is newer than any that the tests run on. */}}
@@ -40,6 +48,10 @@ Kubernetes {{ .Capabilities.KubeVersion.Version }} is newer than the versions th
 {{- end }}
 {{- if gt (len $config.contents) 1048576 }}
   {{- fail "cloudConfig.contents is over 1 MiB: check that it is the provider's configuration file" }}
+{{- end }}
+{{- /* UTF-16 would install, but Helm stores values as JSON, so the next upgrade would garble it. */}}
+{{- if contains "\x00" $config.contents }}
+  {{- fail "cloudConfig.contents is not UTF-8, so Helm cannot store it: save the file as UTF-8, or use cloudConfig.secretName" }}
 {{- end }}
 {{- /* A Secret that does not exist may be on its way, and the pods wait for it. */}}
 {{- if $config.secretName }}
@@ -70,6 +82,7 @@ Kubernetes {{ .Capabilities.KubeVersion.Version }} is newer than the versions th
   "service-account-prefix" "set name"
   "use-service-account-credentials" "leave it out, since each loop has an account"
 }}
+{{- $given := list }}
 {{- range $i, $arg := .Values.extraArgs }}
   {{- if not (regexMatch `^(--[A-Za-z][-_A-Za-z0-9]*|-v)(=|$)` $arg) }}
     {{- fail (printf "extraArgs[%d] is not one flag: write --NAME=VALUE" $i) }}
@@ -78,17 +91,41 @@ Kubernetes {{ .Capabilities.KubeVersion.Version }} is newer than the versions th
   {{- with get $owned $flag }}
     {{- fail (printf "extraArgs: the chart decides --%s: %s" $flag .) }}
   {{- end }}
+  {{- $given = append $given $flag }}
+{{- end }}
+{{- if has "tagging-controller" (include "tropopause.controllers" . | splitList ",") }}
+  {{- if not (has "tags" $given) }}
+    {{- fail "the tagging loop needs --tags: add --tags=KEY=VALUE to extraArgs" }}
+  {{- else if not (has "resources" $given) }}
+    {{- fail "the tagging loop needs --resources: add --resources=instance to extraArgs" }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{/* The pod would have such a variable twice, or one half of each of two addresses. */}}
+{{- define "tropopause.checkExtraEnv" -}}
+{{- $owned := dict "KUBERNETES_SERVICE_HOST" "apiServer.host" "KUBERNETES_SERVICE_PORT" "apiServer.port" }}
+{{- range $variable := .Values.extraEnv }}
+  {{- with get $owned (toString $variable.name) }}
+    {{- fail (printf "extraEnv: the chart decides %s: set %s" $variable.name .) }}
+  {{- end }}
 {{- end }}
 {{- end }}
 
 {{/* During a rollout from one lease to another, an old pod and a new one would both lead. */}}
 {{- define "tropopause.checkLease" -}}
-{{- $manager := include "tropopause.manager" . }}
-{{- with and .Release.IsUpgrade (lookup "apps/v1" "DaemonSet" "kube-system" $manager) }}
-  {{- range (first .spec.template.spec.containers).args }}
-    {{- $lease := trimPrefix "--leader-elect-resource-name=" . }}
-    {{- if and (ne $lease .) (ne $lease $.Values.leaseName) }}
-      {{- fail (printf "leaseName: the running pods use the lease %s, and would act beside the new ones: keep it, or first run 'kubectl -n kube-system delete daemonset %s --cascade=foreground'" $lease $manager) }}
+{{- if .Release.IsUpgrade }}
+  {{- range $running := (lookup "apps/v1" "DaemonSet" "kube-system" "").items }}
+    {{- /* name may be changing too. A parent chart's release may hold other managers, so there only the name counts. */}}
+    {{- $owner := .metadata.annotations | default dict }}
+    {{- $ofThisRelease := and (eq (get $owner "meta.helm.sh/release-name") $.Release.Name) (eq (get $owner "meta.helm.sh/release-namespace") $.Release.Namespace) }}
+    {{- if or (eq .metadata.name (include "tropopause.manager" $)) (and $.Chart.IsRoot $ofThisRelease) }}
+      {{- range (first .spec.template.spec.containers).args }}
+        {{- $lease := trimPrefix "--leader-elect-resource-name=" . }}
+        {{- if and (ne $lease .) (ne $lease $.Values.leaseName) }}
+          {{- fail (printf "leaseName: the running pods use the lease %s, and would act beside the new ones: keep it, or first run 'kubectl -n kube-system delete daemonset %s --cascade=foreground'" $lease $running.metadata.name) }}
+        {{- end }}
+      {{- end }}
     {{- end }}
   {{- end }}
 {{- end }}

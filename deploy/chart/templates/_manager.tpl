@@ -9,8 +9,9 @@
   {{- range append .aliases $name }}{{ $_ := set $names . $name }}{{ end }}
 {{- end }}
 {{- $_ := set $runs "cloud-volume-controller" .Values.volumes.enabled }}
-{{- range .Values.controllers }}
-  {{- $name := get $names (trimPrefix "-" .) }}
+{{- /* The list starts from the default loops, so the flag's * adds nothing. */}}
+{{- range without (.Values.controllers | default list) "*" }}
+  {{- $name := get $names (trimPrefix "-" . | lower) }}
   {{- if not $name }}
     {{- fail (printf "controllers: %q is no loop: use one of %s" . (keys $runs | sortAlpha | join ", ")) }}
   {{- else if eq $name "cloud-volume-controller" }}

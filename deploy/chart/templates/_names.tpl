@@ -6,8 +6,13 @@
 {{ .Values.name }}-volume-node-plugin
 {{- end }}
 
+{{- define "tropopause.provider" -}}
+{{- $providers := .Files.Get "files/providers.yaml" | fromYaml | keys | sortAlpha }}
+{{- include "tropopause.oneOf" (dict "field" "provider" "value" .Values.provider "choices" $providers) }}
+{{- end }}
+
 {{- define "tropopause.driver" -}}
-{{ get (dict "aws" "ebs.tropopause.dev" "local" "local.tropopause.dev") .Values.provider }}
+{{ .Files.Get "files/providers.yaml" | fromYaml | dig (include "tropopause.provider" .) "driver" "" }}
 {{- end }}
 
 {{/*
@@ -28,5 +33,5 @@ app.kubernetes.io/part-of: tropopause
 {{- define "tropopause.image" -}}
 {{- $ := first . -}}
 image: {{ printf "%s/%s:%s" (trimSuffix "/" $.Values.image.registry) (last .) ($.Values.image.tag | default $.Chart.AppVersion) | quote }}
-imagePullPolicy: {{ $.Values.image.pullPolicy }}
+imagePullPolicy: {{ include "tropopause.oneOf" (dict "field" "image.pullPolicy" "value" $.Values.image.pullPolicy "choices" (list "Always" "IfNotPresent" "Never")) }}
 {{- end }}

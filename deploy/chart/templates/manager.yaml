@@ -1,7 +1,8 @@
 {{- $component := list . "cloud-controller-manager" }}
 {{- $configSource := include "tropopause.configSource" . }}
 {{- $apiServer := include "tropopause.apiServer" . | fromYaml }}
-{{- $local := eq .Values.provider "local" }}
+{{- $provider := include "tropopause.provider" . }}
+{{- $local := eq $provider "local" }}
 {{- $annotations := .Values.podAnnotations | default dict | deepCopy }}
 {{- with include "tropopause.configChecksum" . }}{{ $_ := set $annotations "tropopause.dev/cloud-config-checksum" . }}{{ end -}}
 apiVersion: apps/v1
@@ -51,7 +52,7 @@ spec:
         - name: cloud-controller-manager
           {{- include "tropopause.image" $component | nindent 10 }}
           args:
-            - --cloud-provider={{ .Values.provider }}
+            - --cloud-provider={{ $provider }}
             {{- if $configSource }}
             - --cloud-config=/etc/tropopause/cloud.conf
             {{- else if $local }}

@@ -15,6 +15,7 @@ spec:
   fsGroupPolicy: File
   volumeLifecycleModes: [Persistent]
 {{- if $class.create }}
+{{- $reclaimPolicy := include "tropopause.oneOf" (dict "field" "volumes.storageClass.reclaimPolicy" "value" $class.reclaimPolicy "choices" (list "Delete" "Retain")) }}
 {{- $parameters := dict }}
 {{- range $key, $value := $class.parameters }}
   {{- $_ := set $parameters $key (ternary $value (toJson $value) (kindIs "string" $value)) }}
@@ -22,7 +23,7 @@ spec:
 {{- /* The API server would refuse this too, but only half way through the upgrade. */}}
 {{- if .Release.IsUpgrade }}
   {{- with lookup "storage.k8s.io/v1" "StorageClass" "" .Values.name }}
-    {{- if ne (list .provisioner .reclaimPolicy (.parameters | default dict) | toJson) (list $driver $class.reclaimPolicy $parameters | toJson) }}
+    {{- if ne (list .provisioner .reclaimPolicy (.parameters | default dict) | toJson) (list $driver $reclaimPolicy $parameters | toJson) }}
       {{- fail (printf "volumes.storageClass: a StorageClass cannot change its provisioner, parameters or reclaimPolicy: run 'kubectl delete storageclass %s', which leaves its volumes alone, and upgrade again" $.Values.name) }}
     {{- end }}
   {{- end }}
@@ -41,7 +42,7 @@ metadata:
 provisioner: {{ $driver }}
 volumeBindingMode: WaitForFirstConsumer
 allowVolumeExpansion: true
-reclaimPolicy: {{ $class.reclaimPolicy }}
+reclaimPolicy: {{ $reclaimPolicy }}
 {{- with $parameters }}
 parameters:
   {{- toYaml . | nindent 2 }}
