@@ -49,6 +49,7 @@ type keeper[O workload.Object] struct {
 
 // Setup adds the loop for one kind. It must watch that kind, pods and namespaces.
 func Setup[O workload.Object](loop *manager.Loop, kind Kind[O], concurrency int) error {
+	kind.PodLabels = func(o O) map[string]string { return kind.View(o).Spec.Template.Labels }
 	pods, err := workload.NewPods(loop, kind.OwnerKind, workload.Finished)
 	if err != nil {
 		return err
@@ -125,7 +126,7 @@ func (k *keeper[O]) sync(ctx context.Context, name cache.ObjectName) error {
 	k.loop.Wrote(ctx, written)
 	// Once for a new set is enough: whoever scales it learns nothing from a repeat.
 	if set.Status.ObservedGeneration == 0 {
-		k.pods.WarnOfOverlap(owner, func(o O) map[string]string { return k.kind.View(o).Spec.Template.Labels })
+		k.pods.WarnOfOverlap(owner)
 	}
 	return scaleErr
 }

@@ -42,6 +42,8 @@ type OwnerKind[O Object] struct {
 	Kind     schema.GroupVersionKind
 	Informer cache.SharedIndexInformer
 	Selector func(O) *metav1.LabelSelector
+	// PodLabels gives the labels of the owner's template. Only WarnOfOverlap needs it.
+	PodLabels func(O) map[string]string
 	// Get reads an owner from the API server.
 	Get func(ctx context.Context, namespace, name string) (O, error)
 }
@@ -54,14 +56,15 @@ type DependentKind[D Object] struct {
 	Retired func(D) bool
 }
 
-// Family relates owners of one kind to their dependents of another. Its lookups
-// use indexes, and so cost what they return, whatever else a namespace holds.
+// Family relates owners of one kind to their dependents of another. Its lookups use
+// indexes, and so do not grow with the namespace, unless many orphans or templates share
+// a selector's first label.
 type Family[O, D Object] struct {
 	loop      *manager.Loop
 	owner     OwnerKind[O]
 	dependent DependentKind[D]
 
-	ownersByLabel  cacheindex.Index[O]
+	owners         ownerIndex[O]
 	orphansByLabel cacheindex.Index[D]
 	byController   cacheindex.Index[D]
 
@@ -76,7 +79,7 @@ func NewFamily[O, D Object](loop *manager.Loop, owner OwnerKind[O], dependent De
 	f := &Family[O, D]{loop: loop, owner: owner, dependent: dependent, deleted: sets.New[types.UID]()}
 	manager.Watch(loop, dependent.Informer, f.noteDeletion)
 	return f, errors.Join(
-		f.ownersByLabel.Add(owner.Informer, "workload/selector", func(o O) []string { return []string{f.selectorKey(o)} }),
+		f.owners.add(owner),
 		f.orphansByLabel.Add(dependent.Informer, "workload/orphans", func(d D) []string {
 			if metav1.GetControllerOfNoCopy(d) != nil {
 				return nil
@@ -155,15 +158,10 @@ func (f *Family[O, D]) Controlled(owner O) []D {
 
 // Selecting lists the owners whose selectors match these labels.
 func (f *Family[O, D]) Selecting(namespace string, set map[string]string) []O {
-	var owners []O
-	for _, key := range labelKeys(namespace, set) {
-		for _, owner := range f.ownersByLabel.Get(key) {
-			if selector, err := f.selector(owner); err == nil && selector.Matches(labels.Set(set)) {
-				owners = append(owners, owner)
-			}
-		}
-	}
-	return owners
+	return slices.DeleteFunc(f.owners.maySelect(namespace, set), func(owner O) bool {
+		selector, err := f.selector(owner)
+		return err != nil || !selector.Matches(labels.Set(set))
+	})
 }
 
 // Concerned names the owners that a change to a dependent matters to: its controllers

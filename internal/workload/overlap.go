@@ -6,18 +6,17 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/client-go/tools/cache"
 )
 
 // WarnOfOverlap records a Warning if this owner and another of its kind could both select
 // the pods of either. Call it once, for a new owner: overlapping owners still work.
-func (f *Family[O, D]) WarnOfOverlap(owner O, podLabels func(O) map[string]string) {
+func (f *Family[O, D]) WarnOfOverlap(owner O) {
+	podLabels := f.owner.PodLabels
 	rivals := f.Selecting(owner.GetNamespace(), podLabels(owner))
 	// The selector of a Deployment's ReplicaSet has a hash, and so takes in no other's pods.
 	if selector, err := f.selector(owner); err == nil && !ofDeployment(owner) {
-		neighbours, _ := f.owner.Informer.GetIndexer().ByIndex(cache.NamespaceIndex, owner.GetNamespace()) // Every shared informer has this index.
-		for _, neighbour := range neighbours {
-			if other := neighbour.(O); selector.Matches(labels.Set(podLabels(other))) {
+		for _, other := range f.owners.byPodLabel.Get(f.selectorKey(owner)) {
+			if selector.Matches(labels.Set(podLabels(other))) {
 				rivals = append(rivals, other)
 			}
 		}

@@ -78,9 +78,10 @@ type controller struct {
 func setup(loop *manager.Loop, concurrency int) error {
 	apps, core := loop.Informers.Apps().V1(), loop.Informers.Core().V1()
 	owner := workload.OwnerKind[*appsv1.DaemonSet]{
-		Kind:     appsv1.SchemeGroupVersion.WithKind(kind),
-		Informer: apps.DaemonSets().Informer(),
-		Selector: func(set *appsv1.DaemonSet) *metav1.LabelSelector { return set.Spec.Selector },
+		Kind:      appsv1.SchemeGroupVersion.WithKind(kind),
+		Informer:  apps.DaemonSets().Informer(),
+		Selector:  func(set *appsv1.DaemonSet) *metav1.LabelSelector { return set.Spec.Selector },
+		PodLabels: func(set *appsv1.DaemonSet) map[string]string { return set.Spec.Template.Labels },
 		Get: func(ctx context.Context, namespace, name string) (*appsv1.DaemonSet, error) {
 			return loop.Client.AppsV1().DaemonSets(namespace).Get(ctx, name, metav1.GetOptions{})
 		},

@@ -142,7 +142,7 @@ func (c *controller) writeStatus(ctx context.Context, set *appsv1.DaemonSet, sta
 	}
 	c.loop.Wrote(ctx, written)
 	if set.Status.ObservedGeneration == 0 && status.ObservedGeneration > 0 {
-		c.pods.WarnOfOverlap(set, func(set *appsv1.DaemonSet) map[string]string { return set.Spec.Template.Labels })
+		c.pods.WarnOfOverlap(set)
 	}
 	return nil
 }

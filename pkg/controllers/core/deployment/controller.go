@@ -89,9 +89,10 @@ func setup(loop *manager.Loop, concurrency int) error {
 	c.worker = manager.NewWorker(loop, manager.WorkerSpec[cache.ObjectName]{Name: "deployment", Concurrency: concurrency, Sync: c.sync})
 	var setsErr, podsErr error
 	c.sets, setsErr = workload.NewFamily(loop, workload.OwnerKind[*appsv1.Deployment]{
-		Kind:     appsv1.SchemeGroupVersion.WithKind("Deployment"),
-		Informer: deployments,
-		Selector: func(d *appsv1.Deployment) *metav1.LabelSelector { return d.Spec.Selector },
+		Kind:      appsv1.SchemeGroupVersion.WithKind("Deployment"),
+		Informer:  deployments,
+		Selector:  func(d *appsv1.Deployment) *metav1.LabelSelector { return d.Spec.Selector },
+		PodLabels: func(d *appsv1.Deployment) map[string]string { return d.Spec.Template.Labels },
 		Get: func(ctx context.Context, namespace, name string) (*appsv1.Deployment, error) {
 			return apps.Deployments(namespace).Get(ctx, name, metav1.GetOptions{})
 		},

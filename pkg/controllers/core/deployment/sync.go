@@ -118,7 +118,7 @@ func (c *controller) report(ctx context.Context, d *appsv1.Deployment, done outc
 	c.memo(d).reportedAt = now
 	if d.Status.ObservedGeneration == 0 {
 		// A selector never changes, so the later of two Deployments is the one to tell.
-		c.sets.WarnOfOverlap(d, func(d *appsv1.Deployment) map[string]string { return d.Spec.Template.Labels })
+		c.sets.WarnOfOverlap(d)
 	}
 	return nil
 }
