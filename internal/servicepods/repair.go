@@ -27,9 +27,9 @@ func (r *Repairs) NoteAltered(service cache.ObjectName, altered bool) {
 	}
 }
 
-// Delay returns the wait for an object of the Service, given whether it still exists.
-func (r *Repairs) Delay(service cache.ObjectName, exists bool) time.Duration {
-	if _, altered := r.altered.Load(service); altered && exists {
+// Delay returns the wait for an object of the Service.
+func (r *Repairs) Delay(service cache.ObjectName) time.Duration {
+	if _, altered := r.altered.Load(service); altered {
 		return alteredRepairDelay
 	}
 	return repairDelay

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"slices"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -107,7 +106,7 @@ func (o *options) setup(_ context.Context, loop *manager.Loop) (err error) {
 		name := cache.MetaObjectToName(cmp.Or(after, before))
 		service, _ := c.services.Services(name.Namespace).Get(name.Name) // Nil if there is none.
 		if servicepods.Selects(service) {
-			worker.AddAfter(name, max(c.repairs.Delay(name, after != nil), o.batchPeriod))
+			worker.AddAfter(name, max(c.repairs.Delay(name), o.batchPeriod))
 		} else if managed(after) {
 			worker.Add(name)
 		}
@@ -142,9 +141,12 @@ func (c *controller) sync(ctx context.Context, name cache.ObjectName) error {
 		return err
 	}
 	c.loop.Wrote(ctx, written)
-	sameLists := slices.EqualFunc(sorted(written.Subsets), sorted(wanted.Subsets), sameSubset)
-	c.repairs.NoteAltered(name, !sameLists || !maps.Equal(written.Labels, wanted.Labels))
-	if !sameLists {
+	// A label that admission adds does no harm, unless taking it off again keeps changing the object.
+	futile := current != nil && sameLists(current, written) && current.ResourceVersion != written.ResourceVersion &&
+		!maps.Equal(written.Labels, wanted.Labels)
+	altered := !sameLists(wanted, written)
+	c.repairs.NoteAltered(name, altered || futile)
+	if altered {
 		return manager.Stuck(manager.Warn(written, updateFailure,
 			fmt.Errorf("admission changed the addresses or ports of Endpoints %s: exempt those", name)))
 	}

@@ -210,7 +210,7 @@ func TestListsThatAdmissionAltersAreReportedAndNotFoughtOver(t *testing.T) {
 		return `{"op":"add","path":"/` + map[string]string{"Endpoints": "subsets", "EndpointSlice": "endpoints"}[kind] + `","value":[]}`
 	})
 	s.services.Create(newService("web"))
-	p := s.Start(bothLoops())
+	p := s.Start(bothLoops(), "--max-endpoints-per-slice=1")
 	for _, reason := range []string{updateFailure, "FailedToUpdateEndpointSlices"} {
 		if event := s.WaitForEvent("web", reason); !strings.Contains(event.Message, "admission changed") {
 			t.Errorf("%s says %q", reason, event.Message)
@@ -223,9 +223,15 @@ func TestListsThatAdmissionAltersAreReportedAndNotFoughtOver(t *testing.T) {
 			return s.Client.CoreV1().Endpoints(metav1.NamespaceDefault).Delete(t.Context(), "clock", metav1.DeleteOptions{})
 		})
 	}
-	updates := slices.DeleteFunc(p.Writes(), func(r looptest.Request) bool { return r.Verb != "update" || !strings.HasPrefix(r.Name, "web") })
-	if len(updates) > 2 { // The echo of each create may come before its answer.
-		t.Errorf("it went on writing: %v", updates)
+	ofWeb := func(r looptest.Request) bool { return r.Verb != "create" && strings.HasPrefix(r.Name, "web") }
+	writes := slices.DeleteFunc(p.Writes(), func(r looptest.Request) bool { return r.Resource == "events" || !ofWeb(r) })
+	if len(writes) > 3 { // The echo of each first create may come before its answer.
+		t.Errorf("it went on writing: %v", writes)
+	}
+	for _, slice := range s.allSlices() {
+		if slice.Labels[discoveryv1.LabelServiceName] == "web" {
+			t.Errorf("the emptied slice %s is left", slice.Name)
+		}
 	}
 }
 

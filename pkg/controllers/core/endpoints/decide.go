@@ -155,6 +155,10 @@ func sortedCopy[T any](list []T, compare func(a, b T) int) []T {
 	return list
 }
 
+func sameLists(a, b *v1.Endpoints) bool {
+	return slices.EqualFunc(sorted(a.Subsets), sorted(b.Subsets), sameSubset)
+}
+
 func sameSubset(a, b v1.EndpointSubset) bool { return samePorts(a, b) && sameAddresses(a, b) }
 
 func samePorts(a, b v1.EndpointSubset) bool {

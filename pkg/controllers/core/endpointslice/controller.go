@@ -164,7 +164,7 @@ func (c *controller) sliceChanged(before, after *discoveryv1.EndpointSlice) {
 			continue
 		}
 		if name, ok := serviceOf(slice); ok {
-			c.worker.AddAfter(name, max(c.repairs.Delay(name, after != nil), c.batchPeriod))
+			c.worker.AddAfter(name, max(c.repairs.Delay(name), c.batchPeriod))
 		}
 	}
 }

@@ -73,6 +73,10 @@ func (c *controller) apply(ctx context.Context, p *plan) error {
 			break
 		}
 		written, altered = append(written, created), altered || !sameLists(slice, created)
+		// It would not be filled again, so each retry would add another.
+		if len(created.Endpoints) == 0 && len(slice.Endpoints) > 0 {
+			p.remove = append(p.remove, created)
+		}
 	}
 	for _, slice := range p.update {
 		updated, err := client.Update(ctx, slice, metav1.UpdateOptions{})
