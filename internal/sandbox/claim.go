@@ -51,6 +51,10 @@ func (c *Claim) Close() error { return c.file.Close() }
 
 // CreateCgroup makes the root of the claim's tree.
 func (c *Claim) CreateCgroup() (Cgroup, error) {
+	// The inode may have been that of a file which was removed before its tree.
+	if err := c.RemoveCgroup(); err != nil {
+		return nil, err
+	}
 	own, err := ownCgroup()
 	if err != nil {
 		return nil, err

@@ -87,3 +87,16 @@ func TestFrozenMachineIsKilledAfterItsGrace(t *testing.T) {
 	stop()
 	wantError(t, <-ended, "did not stop within 1ms")
 }
+
+// A new file may get the inode of one that was removed while its tree was left.
+func TestLeftTreeOfTheSameNameIsReplaced(t *testing.T) {
+	claim, err := OpenClaim(filepath.Join(t.TempDir(), "lock"))
+	check(t, err)
+	t.Cleanup(func() { check(t, errors.Join(claim.RemoveCgroup(), claim.Close())) })
+	for range 2 {
+		cgroup, err := claim.CreateCgroup()
+		check(t, err)
+		_, err = cgroup.Child("node-1")
+		check(t, err)
+	}
+}
