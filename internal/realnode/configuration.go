@@ -4,8 +4,6 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"path/filepath"
-
-	"golang.org/x/sys/unix"
 )
 
 // ControlPlaneRole is the key of a control-plane node's label and taint.
@@ -50,14 +48,14 @@ func (m machine) writeFiles() error {
 	for name, data := range m.Files {
 		f.write(kubernetesFile(name), data, 0o600)
 	}
-	for path, text := range m.configuration(mayLowerOOMScores()) {
+	for path, text := range m.configuration() {
 		f.write(path, []byte(text), 0o644)
 	}
 	return f.err
 }
 
 // configuration returns the files that hold no secret, by path.
-func (c Config) configuration(lowerOOMScores bool) map[string]string {
+func (c Config) configuration() map[string]string {
 	return map[string]string{
 		"/etc/hostname":          c.Name + "\n",
 		"/etc/hosts":             fmt.Sprintf("127.0.0.1 localhost\n::1 localhost\n%s %s\n", c.Address, c.Name),
@@ -65,19 +63,13 @@ func (c Config) configuration(lowerOOMScores bool) map[string]string {
 		"/etc/machine-id":        fmt.Sprintf("%.16x\n", sha256.Sum256([]byte(c.Cloud.InstanceID))),
 		cloudDir + "/cloud.yaml": fmt.Sprintf("socket: %s\ntokenFile: %s\nclusterID: %q\n", cloudSocket, cloudToken, c.Cloud.ClusterID),
 		cniTemplate:              podNetwork,
-		containerdConfig:         c.containerd(lowerOOMScores),
+		containerdConfig:         c.containerd(),
 		kubeletConfig:            c.kubelet(),
 		kubeProxyConfig:          c.kubeProxy(),
 	}
 }
 
-func mayLowerOOMScores() bool {
-	var sets [2]unix.CapUserData
-	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0])
-	return err == nil && sets[0].Effective&(1<<unix.CAP_SYS_RESOURCE) != 0
-}
-
-func (c Config) containerd(lowerOOMScores bool) string {
+func (c Config) containerd() string {
 	return fmt.Sprintf(`version = 2
 disabled_plugins = ["io.containerd.internal.v1.opt"]
 
@@ -85,13 +77,14 @@ disabled_plugins = ["io.containerd.internal.v1.opt"]
 sandbox_image = %q
 # A profile would be loaded into the host's kernel.
 disable_apparmor = true
-# Without CAP_SYS_RESOURCE, no pod starts unless this is on.
-restrict_oom_score_adj = %t
+# Or else a host that is out of memory kills its own programs before a critical
+# pod, and without CAP_SYS_RESOURCE no pod starts.
+restrict_oom_score_adj = true
 
 [plugins."io.containerd.grpc.v1.cri".cni]
 bin_dir = %q
 conf_template = %q
-`, PauseImage, !lowerOOMScores, c.Programs.CNIDir, cniTemplate)
+`, PauseImage, c.Programs.CNIDir, cniTemplate)
 }
 
 func (c Config) kubelet() string {

@@ -19,7 +19,7 @@ import (
 // A kubelet only warns of a field that it does not know.
 func TestKubeletConfigurationHasOnlyKnownFields(t *testing.T) {
 	for _, controlPlane := range []bool{false, true} {
-		files := Config{Name: "node-1", Address: netip.MustParseAddr("10.0.0.2"), ControlPlane: controlPlane}.configuration(false)
+		files := Config{Name: "node-1", Address: netip.MustParseAddr("10.0.0.2"), ControlPlane: controlPlane}.configuration()
 		var config kubelet.KubeletConfiguration
 		if err := yaml.UnmarshalStrict([]byte(files[kubeletConfig]), &config); err != nil {
 			t.Fatal(err)
@@ -57,5 +57,12 @@ func TestServiceIsRestartedUntilItFailsTooOften(t *testing.T) {
 	}
 	if output, _ := os.ReadFile(log); strings.Count(string(output), "\n") != 3 {
 		t.Errorf("want three runs, got %q", output)
+	}
+}
+
+// Out of memory, the host would kill its own programs before a critical pod.
+func TestPodsCannotOutrankTheHostsPrograms(t *testing.T) {
+	if config := (Config{}).configuration()[containerdConfig]; !strings.Contains(config, "\nrestrict_oom_score_adj = true\n") {
+		t.Errorf("containerd may lower OOM scores:\n%s", config)
 	}
 }
