@@ -64,6 +64,16 @@ func must[T any](value T, err error) func(*testing.T) T {
 	}
 }
 
+// linkedFolder returns a link to a folder in a place that a node covers.
+func linkedFolder(t *testing.T) string {
+	covered, link := must(os.MkdirTemp("/dev/shm", "tropopause-test-"))(t), filepath.Join(t.TempDir(), "link")
+	t.Cleanup(func() { _ = os.RemoveAll(covered) })
+	if err := os.Symlink(covered, link); err != nil {
+		t.Fatal(err)
+	}
+	return link
+}
+
 func loneNode(t *testing.T) Config {
 	dir := t.TempDir()
 	programs := must(FindPrograms(t.Context(), "", t.Output()))(t)
@@ -72,8 +82,8 @@ func loneNode(t *testing.T) Config {
 	return Config{
 		Name: "lone", Address: netip.MustParseAddr("10.0.0.2"), PodCIDR: "10.244.0.0/16",
 		Network: sandbox.Network{Bridge: "bridge", Gateway: netip.MustParsePrefix("10.0.0.1/16")},
-		Disk:    t.TempDir(), LogDir: t.TempDir(), Door: filepath.Join(dir, "door"),
-		Programs: programs, Images: must(programs.WriteImages(dir))(t),
+		Disk:    t.TempDir(), LogDir: linkedFolder(t), Door: filepath.Join(linkedFolder(t), "door"),
+		Programs: programs, Images: must(programs.WriteImages(linkedFolder(t)))(t),
 		Files: map[string][]byte{
 			CACert: ca.Cert, KubeletCert: serving.Cert, KubeletKey: serving.Key,
 			KubeletKubeconfig: []byte(noAPIServer), KubeProxyKubeconfig: []byte(noAPIServer),

@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/tropopause/tropopause/internal/sandbox"
 )
@@ -79,6 +80,9 @@ func run(ctx context.Context, c Config, parent sandbox.Cgroup) error {
 	if err := errors.Join(os.MkdirAll(c.Disk, 0o700), os.MkdirAll(c.LogDir, 0o700)); err != nil {
 		return err
 	}
+	if err := c.resolveLinks(); err != nil {
+		return err
+	}
 	console, err := os.OpenFile(c.logFile("console"), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
 	if err != nil {
 		return err
@@ -95,6 +99,27 @@ func run(ctx context.Context, c Config, parent sandbox.Cgroup) error {
 		Connect: func(pid int) error { return c.Network.Plug(c.Name, pid, c.Address) },
 	})
 	return errors.Join(err, c.Network.Unplug(c.Name))
+}
+
+// resolveLinks is for the paths that a node uses as the host does. A link may lead
+// to a place that the node covers, such as /var/lib.
+func (c *Config) resolveLinks() (failure error) {
+	resolve := func(path string) string {
+		resolved, err := filepath.EvalSymlinks(path)
+		failure = errors.Join(failure, err)
+		return resolved
+	}
+	c.LogDir, c.Images = resolve(c.LogDir), slices.Clone(c.Images)
+	for i, archive := range c.Images {
+		c.Images[i] = resolve(archive)
+	}
+	// The door does not exist yet, and a program must keep its name.
+	for _, path := range []*string{&c.Door, &c.Programs.Kubelet, &c.Programs.KubeProxy, &c.Programs.Kubectl, &c.Programs.NodePlugin} {
+		if *path != "" {
+			*path = filepath.Join(resolve(filepath.Dir(*path)), filepath.Base(*path))
+		}
+	}
+	return failure
 }
 
 func (c Config) logFile(name string) string { return filepath.Join(c.LogDir, name+".log") }
