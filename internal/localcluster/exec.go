@@ -38,6 +38,9 @@ func (c *Cluster) openDoor() error {
 // Enter returns the way into the cluster that runs in dir, or into one of its
 // nodes if a name is given.
 func Enter(ctx context.Context, dir, node string) (*sandbox.Entry, error) {
+	if err := CheckOwner(dir); err != nil {
+		return nil, err
+	}
 	entry, err := sandbox.Knock(ctx, doorPath(dir, clusterDoor))
 	switch {
 	case errors.Is(err, sandbox.ErrClosed):

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"syscall"
 
 	"sigs.k8s.io/yaml"
 
@@ -74,6 +75,26 @@ func (f *folder) has(name string) bool {
 	return !errors.Is(err, fs.ErrNotExist)
 }
 
+// CheckOwner refuses another user's state folder. What is there decides what runs
+// and where files are written, so root would act on that user's word.
+func CheckOwner(dir string) error {
+	for _, path := range []string{dir, filepath.Join(dir, markFile)} {
+		info, err := os.Stat(path)
+		if err != nil {
+			// If that matters, using the path says why.
+			continue
+		}
+		switch owner := int(info.Sys().(*syscall.Stat_t).Uid); owner {
+		case os.Geteuid():
+		case 0:
+			return fmt.Errorf("%s belongs to root: run this with sudo, or give --dir a new folder", path)
+		default:
+			return fmt.Errorf("%s belongs to user %d: run this as that user, or give --dir a new folder", path, owner)
+		}
+	}
+	return nil
+}
+
 // claimFolder locks a folder that is missing, empty or already ours.
 func claimFolder(dir string) (*folder, error) {
 	dir, err := filepath.Abs(dir)
@@ -82,6 +103,9 @@ func claimFolder(dir string) (*folder, error) {
 	}
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, fmt.Errorf("create the state folder: %w", err)
+	}
+	if err := CheckOwner(dir); err != nil {
+		return nil, err
 	}
 	entries, err := os.ReadDir(dir)
 	if err != nil {

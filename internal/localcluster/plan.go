@@ -3,8 +3,12 @@ package localcluster
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
+	"path/filepath"
+	"strings"
+	"unicode/utf8"
 
 	"github.com/tropopause/tropopause/internal/localcluster/spec"
 	"github.com/tropopause/tropopause/internal/sandbox"
@@ -43,16 +47,18 @@ type Held struct {
 // could not be fetched from a sandbox.
 func Prepare(ctx context.Context, o Options) (*Held, error) {
 	// A user who forgot sudo is not left with a folder.
-	if err := checkRoot(o.RealNodes || o.Spec != nil && o.Spec.Spec.Nodes.Real); err != nil {
-		return nil, err
+	if o.RealNodes || o.Spec != nil && o.Spec.Spec.Nodes.Real {
+		if err := checkForRealNodes(o.Dir); err != nil {
+			return nil, err
+		}
 	}
 	f, err := claimFolder(o.Dir)
 	if err != nil {
 		return nil, err
 	}
 	h := &Held{Plan: Plan{Dir: f.dir}, folder: f}
-	if h.Spec, err = f.resolve(o.Spec, o.RealNodes); err == nil {
-		err = checkRoot(h.Spec.Spec.Nodes.Real)
+	if h.Spec, err = f.resolve(o.Spec, o.RealNodes); err == nil && h.Spec.Spec.Nodes.Real {
+		err = checkForRealNodes(f.dir)
 	}
 	if err == nil {
 		h.Programs, err = findPrograms(ctx, h.Spec, o.BinDir, o.Progress)
@@ -66,9 +72,16 @@ func Prepare(ctx context.Context, o Options) (*Held, error) {
 // Close unlocks the state folder.
 func (h *Held) Close() error { return h.folder.lock.Close() }
 
-func checkRoot(realNodes bool) error {
-	if realNodes && os.Geteuid() != 0 {
+func checkForRealNodes(dir string) error {
+	dir, err := filepath.Abs(dir)
+	switch {
+	case os.Geteuid() != 0:
 		return errors.New("real nodes need root: run this with sudo, or use simulated nodes, which need none")
+	case strings.Contains(dir, ":"):
+		return fmt.Errorf("%s has a colon, which would split KUBECONFIG: give --dir another folder", dir)
+	case !utf8.ValidString(dir):
+		// JSON would turn it into another folder's name.
+		return fmt.Errorf("%q is not UTF-8: give --dir another folder", dir)
 	}
-	return nil
+	return err
 }

@@ -77,6 +77,9 @@ func newRoot() *cobra.Command {
 	}
 	cloudDir := func() (string, error) {
 		dir, err := dir()
+		if err == nil {
+			err = localcluster.CheckOwner(dir)
+		}
 		return localcluster.CloudDir(dir), err
 	}
 	root.AddCommand(newUp(dir), newExec(dir), cloudcmd.NewCommand(cloudDir), newDelete(dir))
