@@ -42,7 +42,7 @@ test-e2e: ## Run the end-to-end, differential, chaos and packaging tests. Needs 
 
 e2e: ## Run the tests on real kubelets, routes and disks. Needs root.
 	go run ./hack/fetch kube-apiserver kubelet kubectl helm
-	go test -vet=off -p 2 -timeout 30m -tags realnodes $(addprefix ./,$(SYSTEM_PACKAGES))
+	go test -vet=off -count=1 -p 2 -timeout 30m -tags realnodes $(addprefix ./,$(SYSTEM_PACKAGES))
 
 test-race: ## Run the tests under the race detector. Needs a C compiler.
 	CGO_ENABLED=1 go test -race -timeout 40m ./...
