@@ -106,11 +106,11 @@ func (l *loopDevices) plug(disk cloudapi.Disk) error {
 
 func (l *loopDevices) unplug(disk cloudapi.Disk, off bool) error {
 	if device := l.byDisk[disk.ID]; device != nil {
-		// The processes of an instance that has just stopped may still be dying.
-		// The device then goes with the last of them.
+		// The processes of an instance that has just stopped may still be dying, and
+		// may have stacked a device since. The disk's goes with the last of them.
 		free := device.Detach
 		if off {
-			free = device.Close
+			free = func() error { return letGo(device) }
 		}
 		if err := free(); err != nil {
 			return err
@@ -121,6 +121,14 @@ func (l *loopDevices) unplug(disk cloudapi.Disk, off bool) error {
 		return err
 	}
 	return nil
+}
+
+// letGo makes a device go with its last user.
+func letGo(device *loopdevice.Device) error {
+	if err := device.Unstack(); err != nil {
+		return err
+	}
+	return device.Close()
 }
 
 func (l *loopDevices) resize(disk cloudapi.Disk) error {

@@ -104,6 +104,9 @@ func TestAnInstanceThatIsOffHoldsNoDisk(t *testing.T) {
 
 		c.SetState(t, node, cloudapi.Stopped)
 		raw.isPresent(t)
+		eventually(t, "the stacked device has gone", func() bool { return len(losetuptest.DevicesOf(t, raw.link)) == 0 })
+		// A kubelet is killed a moment after its instance stops.
+		losetuptest.Attach(t, raw.link)
 		succeeds(t, c.Admin.DetachDisk(ctx, raw.ID, node.ID))
 		raw.isGone(t)
 		succeeds(t, c.Admin.DetachDisk(ctx, open.ID, node.ID))
