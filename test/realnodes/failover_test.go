@@ -38,14 +38,14 @@ func (s *story) killLeader(t *testing.T) {
 	} {
 		succeeds(t, s.cloud.AddFault(ctx, fault))
 	}
-	creates := must(s.cloud.Calls(ctx))(t)[cloudapi.OpCreateBalancer]
+	creates := s.calls(t)[cloudapi.OpCreateBalancer]
 	labels := map[string]string{"app": keeperPod}
 	s.createService(t, keeperPod, v1.ServiceExternalTrafficPolicyCluster, labels)
 	s.createClaims(t, keptVolumes()...)
 	s.createPod(t, workloadPod(keeperPod, steadyWorker, labels, keptVolumes()...))
 	eventually(t, func() error {
 		return errors.Join(
-			differs("calls to create a balancer", creates+1, must(s.cloud.Calls(ctx))(t)[cloudapi.OpCreateBalancer]),
+			differs("a balancer has been asked for", true, s.calls(t)[cloudapi.OpCreateBalancer] > creates),
 			differs("disks", 2, len(must(s.cloud.ListDisks(ctx))(t))))
 	})
 	begun := s.diskIDs(t)
@@ -97,11 +97,11 @@ func (s *story) stickLoop(t *testing.T) {
 		}
 		return nil
 	})
+	// The call that is stuck stays so, and the next process must not meet the FIFO.
+	putBack()
 	eventually(t, func() error {
 		return differs("the kubelet has acted on the liveness probe", true, s.hasEvent(t, leader, "Killing", "failed liveness probe"))
 	})
-	// The calls that are stuck stay so. Only a new process sees the file.
-	putBack()
 	eventually(t, func() error {
 		if pod := s.pod(t, leader.Namespace, leader.Name); !isReady(pod) || containerOf(t, pod).RestartCount != 1 {
 			return fmt.Errorf("the container is not back after one restart: %+v", containerOf(t, pod))

@@ -2,6 +2,9 @@
 
 // Package realnodes installs the chart with Helm on real kubelets, and uses the
 // cluster as an administrator does. It needs root.
+//
+// Each test's steps build on one another, so -run cannot pick a late one alone. To
+// look inside a cluster that has failed, add -v -realnodes.hold.
 package realnodes
 
 import (

@@ -83,19 +83,19 @@ func (c *cluster) footprint(t *testing.T) footprint {
 	for _, disk := range f.disks {
 		equal(t, "the devices of "+disk, 1, len(losetuptest.DevicesOf(t, disk)))
 	}
-	equal(t, "the kubelet's loop devices, which no kill frees", 1, f.kubeletDevices(t))
+	equal(t, "loop devices, with the kubelet's, which no kill frees", len(f.disks)+1, loopDevicesOf(t, f.disks))
 	succeeds(t, f.checkMachine(t))
 	return f
 }
 
-// kubeletDevices counts the loop devices that are stacked on raw block volumes.
-// Their files lie in a folder that has the volume's name, as the disk does.
-func (f footprint) kubeletDevices(t *testing.T) (count int) {
+// loopDevicesOf counts the devices of disks, even deleted ones, and those that the
+// kubelet stacks on them. Both have the volume's name in their file's path.
+func loopDevicesOf(t *testing.T, disks []string) (count int) {
 	for _, path := range must(filepath.Glob("/sys/block/loop*/loop/backing_file"))(t) {
 		// Another program's device may go at any time.
 		backing, _ := os.ReadFile(path)
-		for _, disk := range f.disks {
-			if strings.Contains(string(backing), "/"+strings.TrimSuffix(filepath.Base(disk), ".img")+"/") {
+		for _, disk := range disks {
+			if strings.Contains(string(backing), strings.TrimSuffix(filepath.Base(disk), ".img")) {
 				count++
 			}
 		}

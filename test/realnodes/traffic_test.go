@@ -15,6 +15,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/tropopause/tropopause/internal/localcloud/cloudapi"
 )
 
 // The web pods, named after their nodes.
@@ -140,15 +142,31 @@ func (c *cluster) awaitServing(t *testing.T, name string, healthy int) string {
 
 func (s *story) rollManager(t *testing.T) {
 	s.checkNoRestarts(t, managerName)
-	writes := s.cloudWrites(t)
+	writes := s.calls(t).Writes()
 	// The flag is for the stuck loop, which would otherwise take a minute longer.
-	undisturbed(t, s.requestsTo(s.balancers), func() { s.upgrade(t, "extraArgs={--cloud-read-timeout=5s}", managerName) })
-	equal(t, "writes to the cloud", writes, s.cloudWrites(t))
+	undisturbed(t, s.requestsTo(s.balancers), func() { s.roll(t, "extraArgs={--cloud-read-timeout=5s}", managerName) })
+	equal(t, "writes to the cloud", writes, s.calls(t).Writes())
 }
 
-func (c *cluster) cloudWrites(t *testing.T) int {
+// roll upgrades the chart, and waits until the new manager has had its chance to do harm.
+func (s *story) roll(t *testing.T, values string, components ...string) {
 	t.Helper()
-	return must(c.cloud.Calls(t.Context()))(t).Writes()
+	before := s.calls(t)
+	s.upgrade(t, values, components...)
+	// From here on, only a new pod can call.
+	rolled := s.calls(t)
+	eventually(t, func() error {
+		now := s.calls(t)
+		if now[cloudapi.OpListRoutes] == rolled[cloudapi.OpListRoutes] || now[cloudapi.OpGetBalancer] < before[cloudapi.OpGetBalancer]+len(s.balancers) {
+			return fmt.Errorf("no new leader has read the routes and balancers: the calls went from %v to %v", before, now)
+		}
+		return nil
+	})
+}
+
+func (c *cluster) calls(t *testing.T) cloudapi.Calls {
+	t.Helper()
+	return must(c.cloud.Calls(t.Context()))(t)
 }
 
 // activities are things that users keep doing, by name.

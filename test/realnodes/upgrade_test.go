@@ -24,7 +24,7 @@ func (s *story) upgradeChart(t *testing.T) {
 	// A node has just gone, and the others may be behind.
 	s.awaitServing(t, "cluster", 3)
 	s.checkNoRestarts(t, pluginName)
-	s.keepsWorking(t, func() { s.upgrade(t, "image.tag="+next, managerName, pluginName) })
+	s.keepsWorking(t, func() { s.roll(t, "image.tag="+next, managerName, pluginName) })
 }
 
 func (s *story) uninstallChart(t *testing.T) {
@@ -53,10 +53,10 @@ func (c *cluster) uninstall(t *testing.T) {
 // change, which must not touch the cloud or the pod that has the volumes.
 func (s *story) keepsWorking(t *testing.T, change func()) {
 	t.Helper()
-	keeper, writes, routes := s.pod(t, namespace, keeperPod), s.cloudWrites(t), s.kernelRoutes(t)
+	keeper, writes, routes := s.pod(t, namespace, keeperPod), s.calls(t).Writes(), s.kernelRoutes(t)
 	undisturbed(t, s.requestsTo(s.balancers).and(s.counting(t, keeper, keptVolumes()...)), change)
 
-	equal(t, "writes to the cloud", writes, s.cloudWrites(t))
+	equal(t, "writes to the cloud", writes, s.calls(t).Writes())
 	equal(t, "routes", routes, s.kernelRoutes(t))
 	equal(t, "the container with the volumes", containerID(t, keeper), containerID(t, s.pod(t, namespace, keeperPod)))
 	equal(t, "the node's filesystems", []string{"ext4"}, s.stagedFilesystems(t, steadyWorker))

@@ -144,7 +144,9 @@ func (s *story) useVolumes(t *testing.T) {
 	})
 	step(t, "ext4 has grown once it is staged again", func(t *testing.T) { s.awaitGrowth(t, pod, all...) })
 	step(t, "deleting the claims removes the disks", func(t *testing.T) {
-		equal(t, "disks", len(all), len(s.diskFiles(t)))
+		files := s.diskFiles(t)
+		equal(t, "disks", len(all), len(files))
+		equal(t, "loop devices, with the kubelet's", len(all)+1, loopDevicesOf(t, files))
 		s.deletePod(t, pod.Name)
 		succeeds(t, s.client.CoreV1().PersistentVolumeClaims(namespace).DeleteCollection(t.Context(), metav1.DeleteOptions{}, metav1.ListOptions{}))
 		eventually(t, func() error {
@@ -153,6 +155,7 @@ func (s *story) useVolumes(t *testing.T) {
 				differs("volumes", 0, len(must(s.client.CoreV1().PersistentVolumes().List(t.Context(), metav1.ListOptions{}))(t).Items)))
 		})
 		equal(t, "the disks' files", nil, s.diskFiles(t))
+		equal(t, "loop devices", 0, loopDevicesOf(t, files))
 		s.checkHoldsNoDisk(t, steadyWorker)
 	})
 }
