@@ -7,8 +7,10 @@ import (
 	"maps"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/uuid"
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/tropopause/tropopause/test/bench/fleet"
@@ -209,7 +211,7 @@ func podScalingCase(p plan) benchCase {
 	}}
 	return benchCase{
 		name: "scale-pods", title: fmt.Sprintf("from %d to %d pods, in Deployments of %d", small*size, small*size*growth, size), basis: "runs: 1",
-		trials: []trial{t},
+		trials: []trial{t, podScalingFloor(small * size)},
 		metrics: []metric{
 			{"small time", "from %s s"}, {"small cpu", "%s s of CPU"}, {"small memory", "%s MiB"},
 			{"large time", "to %s s"}, {"large cpu", "%s s of CPU"}, {"large memory", "%s MiB"},
@@ -219,4 +221,24 @@ func podScalingCase(p plan) benchCase {
 			return []target{{"%sx the time", grew("time"), growth}, {"%sx the memory", grew("memory"), growth}}
 		},
 	}
+}
+
+// podScalingFloor makes as many pods with no manager, to show how the API server itself scales.
+func podScalingFloor(small int) trial {
+	return trial{who: floor, core: true, patience: time.Hour, prepare: seededApps(0, 0, 0), measure: func(ctx context.Context, r *rig) error {
+		began := time.Now()
+		grow := func(name string, count int) error {
+			err := inParallel(ctx, count, func(ctx context.Context, _ int) error {
+				pod := &v1.Pod{ObjectMeta: metav1.ObjectMeta{Name: string(uuid.NewUUID())}, Spec: fleet.PlainPod().Spec}
+				_, err := r.client.CoreV1().Pods(apps).Create(ctx, pod, metav1.CreateOptions{})
+				return err
+			})
+			r.record(name+" time", time.Since(began).Seconds())
+			return err
+		}
+		if err := grow("small", small); err != nil {
+			return err
+		}
+		return grow("large", small*(growth-1))
+	}}
 }
