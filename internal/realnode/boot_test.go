@@ -66,6 +66,7 @@ func must[T any](value T, err error) func(*testing.T) T {
 
 // linkedFolder returns a link to a folder in a place that a node covers.
 func linkedFolder(t *testing.T) string {
+	//nolint:usetesting // t.TempDir may lie where nodes cover nothing.
 	covered, link := must(os.MkdirTemp("/dev/shm", "tropopause-test-"))(t), filepath.Join(t.TempDir(), "link")
 	t.Cleanup(func() { _ = os.RemoveAll(covered) })
 	if err := os.Symlink(covered, link); err != nil {
