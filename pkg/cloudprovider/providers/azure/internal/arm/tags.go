@@ -1,0 +1,74 @@
+package arm
+
+import "strings"
+
+// Tags are a model's. ARM does not mind the letter case of their keys.
+type Tags = map[string]*string
+
+// Tag returns the value of the first of the keys that has one.
+func Tag(tags Tags, keys ...string) string {
+	for _, key := range keys {
+		for have, value := range tags {
+			if strings.EqualFold(have, key) && Value(value) != "" {
+				return *value
+			}
+		}
+	}
+	return ""
+}
+
+// SetTag keeps the spelling of a key that is there, and reports whether anything changed.
+func SetTag(tags *Tags, key, value string) bool {
+	for have, old := range *tags {
+		if strings.EqualFold(have, key) {
+			(*tags)[have] = &value
+			return Value(old) != value
+		}
+	}
+	if *tags == nil {
+		*tags = Tags{}
+	}
+	(*tags)[key] = &value
+	return true
+}
+
+// DeleteTag reports whether the tag was there.
+func DeleteTag(tags Tags, key string) (deleted bool) {
+	for have := range tags {
+		if strings.EqualFold(have, key) {
+			delete(tags, have)
+			deleted = true
+		}
+	}
+	return deleted
+}
+
+// ApplyTags sets the configured tags, comparing values in any letter case as the official
+// manager does. Given system prefixes, it removes every other tag that has none of them,
+// but never the marks of either manager. It reports whether anything changed.
+func ApplyTags(tags *Tags, wanted map[string]string, system []string) (changed bool) {
+	kept := map[string]bool{"service": true, "kubernetes-cluster-name": true, "kubernetes-dns-label-service": true}
+	for key, value := range wanted {
+		kept[strings.ToLower(key)] = true
+		if value == "" || !strings.EqualFold(Tag(*tags, key), value) {
+			changed = SetTag(tags, key, value) || changed
+		}
+	}
+	if len(system) == 0 {
+		return changed
+	}
+	for key := range *tags {
+		stays := kept[strings.ToLower(key)]
+		for _, prefix := range append([]string{"k8s-azure-", TagPrefix}, system...) {
+			stays = stays || strings.HasPrefix(strings.ToLower(key), strings.ToLower(prefix))
+		}
+		if !stays {
+			delete(*tags, key)
+			changed = true
+		}
+	}
+	return changed
+}
+
+// TagPrefix begins our own tags. A key may hold no slash.
+const TagPrefix = "tropopause.dev-"
