@@ -12,6 +12,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
+	"github.com/tropopause/tropopause/internal/coalesce"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/account"
 )
 
@@ -28,8 +29,8 @@ var errNoList = errors.New("the reply from EC2 has no content: check the endpoin
 // by a list of ids, which one unknown id would fail.
 type Directory struct {
 	account *account.Account
-	byID    merger[lookup, map[string]*Instance]
-	byName  merger[[]string, []*Instance]
+	byID    coalesce.Merger[lookup, map[string]*Instance]
+	byName  coalesce.Merger[[]string, []*Instance]
 
 	mu    sync.Mutex
 	cache map[string]sighting
@@ -51,8 +52,8 @@ type sighting struct {
 // NewDirectory makes no call.
 func NewDirectory(a *account.Account) *Directory {
 	d := &Directory{account: a, cache: map[string]sighting{}}
-	d.byID.serve = d.serveIDs
-	d.byName.serve = func(ctx context.Context, names [][]string) ([]*Instance, error) {
+	d.byID.Serve = d.serveIDs
+	d.byName.Serve = func(ctx context.Context, names [][]string) ([]*Instance, error) {
 		return d.describe(ctx, "private-dns-name", distinct(names...))
 	}
 	return d
@@ -68,7 +69,7 @@ func (d *Directory) Get(ctx context.Context, maxAge time.Duration, ids ...string
 	if len(missing) == 0 {
 		return found, nil
 	}
-	answer, err := d.byID.ask(ctx, lookup{missing, since})
+	answer, err := d.byID.Ask(ctx, lookup{missing, since})
 	if err != nil {
 		return nil, err
 	}
@@ -108,7 +109,7 @@ func (d *Directory) serveIDs(ctx context.Context, lookups []lookup) (map[string]
 
 // named makes a fresh read of the instances with these private DNS names.
 func (d *Directory) named(ctx context.Context, names []string) ([]*Instance, error) {
-	answer, err := d.byName.ask(ctx, names)
+	answer, err := d.byName.Ask(ctx, names)
 	return slices.DeleteFunc(slices.Clone(answer), func(i *Instance) bool { return !slices.Contains(names, i.PrivateDNSName) }), err
 }
 

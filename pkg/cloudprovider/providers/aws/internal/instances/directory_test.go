@@ -1,14 +1,12 @@
 package instances
 
 import (
-	"context"
 	"errors"
 	"maps"
 	"net/http"
 	"net/url"
 	"slices"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/tropopause/tropopause/internal/looptest"
@@ -132,68 +130,4 @@ func TestAFailureDoesNotFanOut(t *testing.T) {
 			s.expectCalls("", 2)
 		})
 	}
-}
-
-func TestACallerThatLeavesFailsNoOther(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		started, finish := make(chan context.Context), make(chan struct{})
-		m := &merger[string, []string]{serve: func(ctx context.Context, questions []string) ([]string, error) {
-			started <- ctx
-			select {
-			case <-finish:
-			case <-ctx.Done():
-			}
-			return questions, ctx.Err()
-		}}
-		ask := func(question string) (leave func(), answer chan []string) {
-			ctx, cancel := context.WithCancel(t.Context())
-			answer = make(chan []string, 1)
-			go func() {
-				got, err := m.ask(ctx, question)
-				if err != nil {
-					got = []string{err.Error()}
-				}
-				answer <- got
-			}()
-			return func() { cancel(); <-answer }, answer
-		}
-		leaveAlone, _ := ask("alone")
-		lone := <-started
-		leaveLate, _ := ask("late")
-		until(t, func() bool { return queued(m) == 1 })
-		leaveEarly, _ := ask("early")
-		_, answer := ask("stays")
-		until(t, func() bool { return queued(m) == 3 })
-		leaveEarly()
-		leaveAlone()
-		if lone.Err() == nil {
-			t.Error("a call goes on that nobody waits for")
-		}
-		<-started
-		leaveLate()
-		close(finish)
-		same(t, "the answer", <-answer, []string{"late", "stays"})
-		// The fake clock must let the dispatcher end.
-		time.Sleep(2 * linger)
-	})
-}
-
-func TestALoneLookupDoesNotWaitAndAHungOneHoldsOthersOnlyForATime(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		m := &merger[string, string]{serve: func(ctx context.Context, questions []string) (string, error) {
-			if questions[0] == "hang" {
-				<-ctx.Done()
-			}
-			return questions[0], nil
-		}}
-		began := time.Now()
-		for range 3 {
-			same(t, "the answer", looptest.Must(m.ask(t.Context(), "now"))(t), "now")
-		}
-		same(t, "the wait on a fake clock", time.Since(began), 0)
-		go func() { _, _ = m.ask(t.Context(), "hang") }()
-		synctest.Wait()
-		same(t, "the answer", looptest.Must(m.ask(t.Context(), "next"))(t), "next")
-		same(t, "the wait on a fake clock", time.Since(began), patience)
-	})
 }

@@ -35,7 +35,7 @@ func newFargate(from *ec2types.NetworkInterface) *Instance {
 func isFargate(instance *Instance) bool { return strings.HasPrefix(instance.ID, fargatePrefix) }
 
 func (n *Nodes) fargateAt(ctx context.Context, ip string) (*Instance, error) {
-	found, err := n.fargate.ask(ctx, []string{ip})
+	found, err := n.fargate.Ask(ctx, []string{ip})
 	if err == nil && found[ip] == nil {
 		err = fmt.Errorf("%w: no attached network interface in %s has the address %s", upstream.InstanceNotFound, n.account.VPC, ip)
 	}

@@ -164,7 +164,7 @@ func (n *Nodes) readOthers(ctx context.Context, claims map[string][]*v1.Node, ta
 		return others, nil
 	}
 	// Fargate needs an IAM action of its own, and the other Nodes must not depend on that.
-	found, err = n.fargate.ask(ctx, ips)
+	found, err = n.fargate.Ask(ctx, ips)
 	if throttled(err) {
 		return nil, err
 	}

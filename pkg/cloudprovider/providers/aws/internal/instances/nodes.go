@@ -15,6 +15,7 @@ import (
 	upstream "k8s.io/cloud-provider"
 	"k8s.io/cloud-provider/api"
 
+	"github.com/tropopause/tropopause/internal/coalesce"
 	"github.com/tropopause/tropopause/pkg/cloudprovider"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/account"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/config"
@@ -27,8 +28,8 @@ type Nodes struct {
 	families  []v1.IPFamily
 	zones     *zones
 	topology  *topology
-	fargate   merger[[]string, map[string]*Instance]
-	tagging   merger[tagRequest, map[tagRequest]error]
+	fargate   coalesce.Merger[[]string, map[string]*Instance]
+	tagging   coalesce.Merger[tagRequest, map[tagRequest]error]
 
 	lister corelisters.NodeLister
 	synced cache.InformerSynced
@@ -53,8 +54,8 @@ func NewNodes(a *account.Account, directory *Directory, settings config.Settings
 		zones:     newZones(a),
 		topology:  newTopology(a, settings.TopologyTypes),
 	}
-	n.fargate.serve = n.serveFargate
-	n.tagging.serve = n.serveTags
+	n.fargate.Serve = n.serveFargate
+	n.tagging.Serve = n.serveTags
 	return n
 }
 

@@ -22,6 +22,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/cloud-provider/api"
 
+	"github.com/tropopause/tropopause/internal/coalesce"
 	"github.com/tropopause/tropopause/internal/looptest"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/account"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/awstest"
@@ -223,7 +224,7 @@ func everyIDExists(_ *http.Request, params url.Values) string {
 }
 
 // together makes the first call, and all the others while its request is held.
-func together[Q, A any](s *scene, m *merger[Q, A], action string, next standIn, count int, call func(i int) error) []error {
+func together[Q, A any](s *scene, m *coalesce.Merger[Q, A], action string, next standIn, count int, call func(i int) error) []error {
 	s.t.Helper()
 	release, before := s.hold(action, next), s.count(action)
 	defer release()
@@ -235,19 +236,10 @@ func together[Q, A any](s *scene, m *merger[Q, A], action string, next standIn, 
 			until(s.t, func() bool { return s.count(action) > before })
 		}
 	}
-	until(s.t, func() bool { return queued(m) == count-1 })
+	until(s.t, func() bool { return len(m.Waiting()) == count-1 })
 	release()
 	group.Wait()
 	return errs
-}
-
-func queued[Q, A any](m *merger[Q, A]) int {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.next == nil {
-		return 0
-	}
-	return len(m.next.waiting)
 }
 
 func until(t *testing.T, done func() bool) {

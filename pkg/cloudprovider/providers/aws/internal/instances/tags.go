@@ -53,7 +53,7 @@ func (n *Nodes) changeTags(ctx context.Context, node *v1.Node, tags account.Tags
 		return err
 	}
 	request := tagRequest{id: id, tags: new(maps.Clone(tags)), remove: remove}
-	results, err := n.tagging.ask(ctx, request)
+	results, err := n.tagging.Ask(ctx, request)
 	if err == nil {
 		err = results[request]
 	}

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/time/rate"
 	"k8s.io/klog/v2"
 
+	"github.com/tropopause/tropopause/internal/coalesce"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/account"
 )
 
@@ -40,7 +41,7 @@ type topology struct {
 	// required matches the types whose Nodes wait for an answer. It may be nil.
 	required *regexp.Regexp
 	pace     *rate.Limiter
-	reads    merger[*Instance, map[string]error]
+	reads    coalesce.Merger[*Instance, map[string]error]
 
 	mu         sync.Mutex
 	placements map[boot]placement
@@ -70,7 +71,7 @@ func newTopology(a *account.Account, required *regexp.Regexp) *topology {
 		placements: map[boot]placement{},
 		bareTypes:  map[string]time.Time{},
 	}
-	t.reads.serve = t.serve
+	t.reads.Serve = t.serve
 	return t
 }
 
@@ -104,7 +105,7 @@ func (t *topology) learn(ctx context.Context, instance *Instance) error {
 	}
 	bounded, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
-	failures, err := t.reads.ask(bounded, instance)
+	failures, err := t.reads.Ask(bounded, instance)
 	if err == nil {
 		err = failures[instance.ID]
 	}

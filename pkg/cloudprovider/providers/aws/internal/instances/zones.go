@@ -8,6 +8,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 
+	"github.com/tropopause/tropopause/internal/coalesce"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/account"
 )
 
@@ -18,7 +19,7 @@ const zoneIDLabel = "topology.k8s.aws/zone-id"
 type zones struct {
 	account *account.Account
 	// reads takes the zones that callers need. An empty name stands for any.
-	reads merger[string, struct{}]
+	reads coalesce.Merger[string, struct{}]
 
 	mu  sync.Mutex
 	ids map[string]string
@@ -26,7 +27,7 @@ type zones struct {
 
 func newZones(a *account.Account) *zones {
 	z := &zones{account: a, ids: map[string]string{}}
-	z.reads.serve = z.serve
+	z.reads.Serve = z.serve
 	return z
 }
 
@@ -50,7 +51,7 @@ func (z *zones) learn(ctx context.Context, zone string) error {
 	if z.knows(zone) {
 		return nil
 	}
-	if _, err := z.reads.ask(ctx, zone); err != nil {
+	if _, err := z.reads.Ask(ctx, zone); err != nil {
 		return fmt.Errorf("reading the zones for the label %s: %w", zoneIDLabel, err)
 	}
 	if !z.knows(zone) {
