@@ -1,0 +1,17 @@
+package cloudprovider
+
+import (
+	"context"
+
+	v1 "k8s.io/api/core/v1"
+)
+
+// NodeCIDRMasker is offered by a provider whose cloud can say how large a Node's pod
+// ranges should be. Only with such a provider does the cloud manager act on
+// --allocate-node-cidrs. With any other, that is left to the core manager.
+type NodeCIDRMasker interface {
+	// NodeCIDRMasks returns the prefix lengths for a Node that has a provider ID. Zero
+	// means no preference. A Node's ranges can never change, so it returns an error
+	// whenever the answer is in doubt. Calls for different Nodes run at the same time.
+	NodeCIDRMasks(ctx context.Context, node *v1.Node) (ipv4, ipv6 int, err error)
+}
