@@ -18,6 +18,7 @@ import (
 	"github.com/tropopause/tropopause/internal/access"
 	"github.com/tropopause/tropopause/internal/cloud"
 	"github.com/tropopause/tropopause/pkg/controllers/cloud/node"
+	"github.com/tropopause/tropopause/pkg/controllers/cloud/nodeipam"
 	"github.com/tropopause/tropopause/pkg/controllers/cloud/nodelifecycle"
 	"github.com/tropopause/tropopause/pkg/controllers/cloud/orphan"
 	"github.com/tropopause/tropopause/pkg/controllers/cloud/route"
@@ -32,10 +33,14 @@ func Declare(providers []Provider) manager.Manager {
 	c := &cloud.Cloud{}
 	choice := &choice{providers: providers}
 	var provider upstream.Interface
+	initializer, lifecycle, routes := node.Controller(c), nodelifecycle.Controller(c), route.Controller(c)
+	reportUninitialized(c, &initializer, &lifecycle)
+	allocator := nodeipam.Controller(c, lendFlag(&routes, "cluster-cidr"))
 	controllers := []manager.Controller{
-		node.Controller(c),
-		nodelifecycle.Controller(c),
-		route.Controller(c),
+		initializer,
+		lifecycle,
+		allocator,
+		routes,
 		service.Controller(c),
 		volume.Controller(c),
 		orphan.Controller(c),
@@ -46,7 +51,7 @@ func Declare(providers []Provider) manager.Manager {
 		Summary:      "Runs the loops that connect a Kubernetes cluster to its cloud: nodes, routes, load balancers and volumes.",
 		SecurePort:   upstream.CloudControllerManagerPort,
 		Controllers:  controllers,
-		OffByDefault: func() ([]string, error) { return choice.offByDefault(controllers) },
+		OffByDefault: func() ([]string, error) { return choice.leftOut(controllers, allocator.Name) },
 		Flags: func(fs *pflag.FlagSet) {
 			choice.addFlags(fs)
 			c.AddFlags(fs)

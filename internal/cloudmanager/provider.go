@@ -26,6 +26,8 @@ type Provider struct {
 	Accounts     []manager.Account
 	CheckConfig  cloudprovider.ConfigChecker
 	OffByDefault []string
+
+	AllocatesNodeCIDRs bool
 }
 
 // choice is the provider that the flags pick.

@@ -31,6 +31,9 @@ type Provider struct {
 	CheckConfig cloudprovider.ConfigChecker
 	// OffByDefault names controllers that --controllers=* leaves out for this provider.
 	OffByDefault []string
+	// AllocatesNodeCIDRs puts the node-ipam loop in --controllers=*. Set it only if the
+	// manager that this one replaces acts on --allocate-node-cidrs.
+	AllocatesNodeCIDRs bool
 }
 
 // NewCommand returns the cloud-controller-manager command. A provider that has

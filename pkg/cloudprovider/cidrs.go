@@ -7,8 +7,7 @@ import (
 )
 
 // NodeCIDRMasker is offered by a provider whose cloud can say how large a Node's pod
-// ranges should be. Only with such a provider does the cloud manager act on
-// --allocate-node-cidrs. With any other, that is left to the core manager.
+// ranges should be. The node-ipam loop needs it for --cidr-allocator-type=CloudAllocator.
 type NodeCIDRMasker interface {
 	// NodeCIDRMasks returns the prefix lengths for a Node that has a provider ID. Zero
 	// means no preference. A Node's ranges can never change, so it returns an error

@@ -1,16 +1,14 @@
 package nodeipam
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
-	"slices"
 	"strings"
 
 	"github.com/spf13/pflag"
 
-	"github.com/tropopause/tropopause/internal/cidralloc"
+	"github.com/tropopause/tropopause/internal/podranges"
 )
 
 const rangeAllocator = "RangeAllocator"
@@ -32,63 +30,24 @@ func (o *options) addFlags(flags *pflag.FlagSet) {
 	flags.Int32Var(&o.maskIPv6, "node-cidr-mask-size-ipv6", 0, "Prefix length of a node's IPv6 range. 0 means 64.")
 }
 
-// layout is the address plan that the flags describe.
-type layout struct {
-	clusters []netip.Prefix
-	// nodeBits has the prefix length of a node's part of each cluster range.
-	nodeBits []int
-	services []netip.Prefix
-}
-
-func (o *options) layout() (layout, error) {
+func (o *options) plan() (podranges.Layout, podranges.Masks, error) {
 	if !strings.EqualFold(o.allocatorType, rangeAllocator) {
-		return layout{}, fmt.Errorf("--cidr-allocator-type is %q: use %s, or set --allocate-node-cidrs=false if the cloud assigns the ranges",
-			o.allocatorType, rangeAllocator)
+		return podranges.Layout{}, podranges.Masks{}, fmt.Errorf(
+			"--cidr-allocator-type is %q: use %s, or set --allocate-node-cidrs=false if the cloud assigns the ranges", o.allocatorType, rangeAllocator)
 	}
-	clusters, clusterErr := parseFamilies("--cluster-cidr", o.clusterRanges)
-	services, serviceErr := parseFamilies("--service-cluster-ip-range", o.serviceRanges)
-	switch err := errors.Join(clusterErr, serviceErr); {
-	case err != nil:
-		return layout{}, err
-	case len(clusters) == 0:
-		return layout{}, errors.New("--allocate-node-cidrs needs --cluster-cidr, such as 10.244.0.0/16")
+	layout, err := podranges.ParseLayout(o.clusterRanges, o.serviceRanges)
+	masks := podranges.Masks{IPv4: int(o.maskIPv4), IPv6: int(o.maskIPv6)}
+	ipv4Flag, ipv6Flag := "--node-cidr-mask-size-ipv4", "--node-cidr-mask-size-ipv6"
+	if o.maskSize != 0 {
+		masks = podranges.Masks{IPv4: int(o.maskSize), IPv6: int(o.maskSize)}
+		ipv4Flag, ipv6Flag = "--node-cidr-mask-size", "--node-cidr-mask-size"
 	}
-	plan := layout{clusters: clusters, services: services}
-	problems := []error{o.checkMaskFlags(clusters)}
-	for _, cluster := range clusters {
-		bits, err := o.nodeBits(cluster)
-		plan.nodeBits = append(plan.nodeBits, bits)
-		problems = append(problems, err)
-		for _, service := range services {
-			if service.Overlaps(cluster) && service.Bits() <= cluster.Bits() {
-				problems = append(problems, fmt.Errorf("--service-cluster-ip-range %s covers all of --cluster-cidr %s: move one of them", service, cluster))
-			}
-		}
-	}
-	return plan, errors.Join(problems...)
-}
-
-func parseFamilies(flag, value string) ([]netip.Prefix, error) {
-	var ranges []netip.Prefix
-	for text := range strings.SplitSeq(value, ",") {
-		if text = strings.TrimSpace(text); text == "" {
-			continue
-		}
-		parsed, err := cidralloc.Parse(text)
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", flag, err)
-		}
-		if slices.ContainsFunc(ranges, func(r netip.Prefix) bool { return r.Addr().Is4() == parsed.Addr().Is4() }) {
-			return nil, fmt.Errorf("%s is %q: give at most one IPv4 range and one IPv6 range", flag, value)
-		}
-		ranges = append(ranges, parsed)
-	}
-	return ranges, nil
+	return layout, masks, errors.Join(err, o.checkMaskFlags(layout.Clusters), layout.Check(masks, ipv4Flag, ipv6Flag))
 }
 
 func (o *options) checkMaskFlags(clusters []netip.Prefix) error {
 	switch single := len(clusters) == 1; {
-	case o.maskSize != 0 && !single:
+	case o.maskSize != 0 && len(clusters) > 1:
 		return errors.New("--node-cidr-mask-size is for one IP family: use --node-cidr-mask-size-ipv4 and --node-cidr-mask-size-ipv6")
 	case o.maskSize != 0 && (o.maskIPv4 != 0 || o.maskIPv6 != 0):
 		return errors.New("--node-cidr-mask-size is set along with its -ipv4 or -ipv6 form: keep one of them")
@@ -98,18 +57,4 @@ func (o *options) checkMaskFlags(clusters []netip.Prefix) error {
 		return errors.New("--node-cidr-mask-size-ipv4 is set, but --cluster-cidr has no IPv4 range: add one, or drop the flag")
 	}
 	return nil
-}
-
-func (o *options) nodeBits(cluster netip.Prefix) (int, error) {
-	flag, bits := "--node-cidr-mask-size-ipv6", int(cmp.Or(o.maskIPv6, 64))
-	if cluster.Addr().Is4() {
-		flag, bits = "--node-cidr-mask-size-ipv4", int(cmp.Or(o.maskIPv4, 24))
-	}
-	if o.maskSize != 0 {
-		flag, bits = "--node-cidr-mask-size", int(o.maskSize)
-	}
-	if longest := cluster.Addr().BitLen(); bits < cluster.Bits() || bits > longest {
-		return 0, fmt.Errorf("%s is %d, which does not fit --cluster-cidr %s: use %d to %d", flag, bits, cluster, cluster.Bits(), longest)
-	}
-	return bits, nil
 }

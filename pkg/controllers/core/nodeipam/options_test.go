@@ -11,12 +11,12 @@ import (
 func TestFlagsGiveALayoutOrNameTheFault(t *testing.T) {
 	const v4, v6, both = "--cluster-cidr=10.0.0.0/16 ", "--cluster-cidr=fd00::/32 ", "--cluster-cidr=fd00::/48,10.0.0.0/16 "
 	for args, want := range map[string]string{
-		v4:                                     "{[10.0.0.0/16] [24] []}",
-		v6:                                     "{[fd00::/32] [64] []}",
-		both:                                   "{[fd00::/48 10.0.0.0/16] [64 24] []}",
-		v4 + "--node-cidr-mask-size=26":        "[26]",
-		v4 + "--node-cidr-mask-size-ipv4=25":   "[25]",
-		both + "--node-cidr-mask-size-ipv6=80": "[80 24]",
+		v4:                                     "{[10.0.0.0/16] []} {IPv4:0 IPv6:0}",
+		v6:                                     "{[fd00::/32] []} {IPv4:0 IPv6:0}",
+		both:                                   "{[fd00::/48 10.0.0.0/16] []}",
+		v4 + "--node-cidr-mask-size=26":        "IPv4:26",
+		v4 + "--node-cidr-mask-size-ipv4=25":   "IPv4:25",
+		both + "--node-cidr-mask-size-ipv6=80": "{IPv4:0 IPv6:80}",
 
 		"":                                       "needs --cluster-cidr",
 		"--cluster-cidr=10.0.0.0":                `--cluster-cidr: "10.0.0.0" is not a range`,
@@ -37,10 +37,10 @@ func TestFlagsGiveALayoutOrNameTheFault(t *testing.T) {
 		if err := flags.Parse(strings.Fields(args)); err != nil {
 			t.Fatal(err)
 		}
-		plan, err := o.layout()
+		layout, masks, err := o.plan()
 		got := fmt.Sprint(err)
 		if err == nil {
-			got = fmt.Sprintf("{%v %v %v}", plan.clusters, plan.nodeBits, plan.services)
+			got = fmt.Sprintf("%v %+v", layout, masks)
 		}
 		if !strings.Contains(got, want) {
 			t.Errorf("%s: got %s, want %s", args, got, want)
