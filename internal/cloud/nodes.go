@@ -20,6 +20,9 @@ func (c *Cloud) Owns(node *v1.Node) bool {
 	if node == nil || !c.selector.Matches(labels.Set(node.Labels)) {
 		return false
 	}
+	if filter, ok := c.provider.(cloudprovider.NodeFilter); ok && !filter.ManagesNode(node) {
+		return false
+	}
 	id := node.Spec.ProviderID
 	if ids, ok := c.provider.(cloudprovider.ProviderIDs); ok && id != "" {
 		return ids.OwnsProviderID(id)
@@ -29,6 +32,12 @@ func (c *Cloud) Owns(node *v1.Node) bool {
 	return strings.Contains(strings.ToLower(c.Name()), scheme) || !slices.Contains([]string{
 		"aws", "azure", "digitalocean", "gce", "hcloud", "ibm", "linode", "local", "oci", "openstack", "vsphere",
 	}, scheme)
+}
+
+// FailsOverByDefault reports whether the provider offers cloudprovider.FailoverByDefault.
+func (c *Cloud) FailsOverByDefault() bool {
+	_, offered := c.provider.(cloudprovider.FailoverByDefault)
+	return offered
 }
 
 // Scheme is the part of a provider ID that names the cloud. It may be empty.

@@ -63,3 +63,18 @@ type ProviderIDs interface {
 	// OwnsProviderID judges the form of a non-empty ID, and makes no call.
 	OwnsProviderID(providerID string) bool
 }
+
+// NodeFilter is offered by a provider whose users mark Nodes that are not the cloud's. The
+// loops treat such a Node as one that --node-selector excludes.
+type NodeFilter interface {
+	// ManagesNode judges a Node by its metadata and spec, and makes no call.
+	ManagesNode(node *v1.Node) bool
+}
+
+// FailoverByDefault is offered by a provider whose users expect the Node of a stopped
+// instance to get the out-of-service taint. --fail-over-stopped-nodes is then on unless it is
+// given. A Ready Node also loses that taint if it has no value, as an earlier manager sets it.
+type FailoverByDefault interface {
+	// FailsOverByDefault is a marker. It is never called.
+	FailsOverByDefault()
+}
