@@ -9,6 +9,7 @@ import (
 	"io"
 	"reflect"
 	"regexp"
+	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -77,7 +78,7 @@ func (c *converter) document(data []byte, shape any) ([]byte, error) {
 // onlyDocument returns the root of the one document that is not empty, or nil.
 func onlyDocument(text []byte) (*yaml.Node, error) {
 	var root *yaml.Node
-	decoder := yaml.NewDecoder(bytes.NewReader(mendSpaces(text)))
+	decoder := yaml.NewDecoder(bytes.NewReader(mendSpaces(mendJSON(text))))
 	for {
 		var document yaml.Node
 		err := decoder.Decode(&document)
@@ -93,6 +94,22 @@ func onlyDocument(text []byte) (*yaml.Node, error) {
 			root = document.Content[0]
 		}
 	}
+}
+
+var jsonString = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)
+
+// mendJSON respells the strings of a JSON document, since YAML lacks some of JSON's
+// escapes and reads some of its characters as line ends.
+func mendJSON(text []byte) []byte {
+	if !json.Valid(text) {
+		return text
+	}
+	text = jsonString.ReplaceAllFunc(text, func(quoted []byte) []byte {
+		var value string
+		_ = json.Unmarshal(quoted, &value) // The document is valid.
+		return strconv.AppendQuoteToASCII(nil, value)
+	})
+	return bytes.ReplaceAll(text, []byte("\t"), []byte(" "))
 }
 
 // lineStart matches the indentation, any key, and the spaces after its colon.

@@ -77,7 +77,7 @@ func (r *reader) applyOverrides() {
 		if r.complete(b) {
 			p := pair{b.text("Service"), b.text("Region")}
 			if first, repeated := firstLine[p]; repeated {
-				r.fail(b.line, "ServiceOverride: has the same Service and Region as the one on line %d; remove one of the two", first)
+				r.Fail(b.line, "ServiceOverride: has the same Service and Region as the one on line %d; remove one of the two", first)
 				continue
 			}
 			firstLine[p] = b.line
@@ -97,7 +97,7 @@ func (r *reader) applyOverrides() {
 			r.settings.Endpoints = append(r.settings.Endpoints, o.Endpoint)
 			r.showOverride(o)
 		} else if o.rank != family {
-			r.warn(o.block.line, "ServiceOverride is ignored, since the one on line %d sets the same API; remove one of the two", winner)
+			r.Warn(o.block.line, "ServiceOverride is ignored, since the one on line %d sets the same API; remove one of the two", winner)
 		}
 	}
 }
@@ -106,7 +106,7 @@ func (r *reader) complete(b *block) bool {
 	complete := true
 	for _, key := range []string{"Service", "Region", "URL", "SigningRegion"} {
 		if b.text(key) == "" {
-			r.fail(b.line, "ServiceOverride: has no %s; add it to the section", key)
+			r.Fail(b.line, "ServiceOverride: has no %s; add it to the section", key)
 			complete = false
 		}
 	}
@@ -117,18 +117,18 @@ func (r *reader) override(b *block) []override {
 	service, region := b.text("Service"), b.text("Region")
 	apis, rank, known := lookUp(service)
 	if !known {
-		r.warn(b.values["Service"].line, "Service: unknown name, so the section is ignored; %v", unknownService(service))
+		r.Warn(b.values["Service"].line, "Service: unknown name, so the section is ignored; %v", unknownService(service))
 	}
 	if len(apis) == 0 {
 		return nil
 	}
 	if apis[0] != Metadata && r.settings.Region != "" && region != r.settings.Region {
-		r.warn(b.values["Region"].line, "Region: is not the cluster's, so the section is ignored; make them equal, or remove the section")
+		r.Warn(b.values["Region"].line, "Region: is not the cluster's, so the section is ignored; make them equal, or remove the section")
 		return nil
 	}
 	address, ok := publicURL(b.text("URL"))
 	if !ok {
-		r.failIf(rank == official, b.values["URL"].line, "URL: must be like https://host or https://host:port/path")
+		r.FailIf(rank == official, b.values["URL"].line, "URL: must be like https://host or https://host:port/path")
 		return nil
 	}
 	var overrides []override

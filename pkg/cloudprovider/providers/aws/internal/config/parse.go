@@ -22,15 +22,15 @@ func Parse(r io.Reader) (Settings, cloudprovider.ConfigReport, error) {
 	}
 
 	file := reader{byName: map[blockName]*block{}}
-	for _, s := range scan(string(text), &file.findings) {
+	for _, s := range scan(string(text), &file.Findings) {
 		file.collect(s)
 	}
 	file.apply(globalSection)
 	file.apply(ownSection)
 	file.applyOverrides()
 
-	report := cloudprovider.ConfigReport{Warnings: file.warnings.texts("warnings")}
-	if err := file.err(); err != nil {
+	report := cloudprovider.ConfigReport{Warnings: file.Warnings()}
+	if err := file.Err(); err != nil {
 		return Settings{}, report, err
 	}
 	report.Settings = file.effective
@@ -39,7 +39,7 @@ func Parse(r io.Reader) (Settings, cloudprovider.ConfigReport, error) {
 
 // reader turns a file's sections into settings.
 type reader struct {
-	findings
+	configfile.Findings
 	byName map[blockName]*block
 	// overrides are in the order of the file.
 	overrides []*block
@@ -84,11 +84,11 @@ func (r *reader) block(name blockName, line int) *block {
 func (r *reader) collect(s *section) {
 	declared, ok := findSection(s.name)
 	if !ok {
-		r.warn(s.line, "%v", unknownSection(s.name))
+		r.Warn(s.line, "%v", unknownSection(s.name))
 		return
 	}
 	if s.sub != "" && !declared.Repeated {
-		r.warn(s.line, "the section is ignored, since it has a name in quotes; write [%s]", declared.Name)
+		r.Warn(s.line, "the section is ignored, since it has a name in quotes; write [%s]", declared.Name)
 		return
 	}
 	b := r.block(blockName{declared.Name, s.sub}, s.line)
@@ -96,7 +96,7 @@ func (r *reader) collect(s *section) {
 		if key, ok := declared.find(e.key); ok {
 			r.set(b, key, e)
 		} else if !strings.EqualFold(e.key, obsoleteKey) {
-			r.warn(e.line, "%v", unknownKey{declared, e})
+			r.Warn(e.line, "%v", unknownKey{declared, e})
 		}
 	}
 }
@@ -104,7 +104,7 @@ func (r *reader) collect(s *section) {
 func (r *reader) set(b *block, key Key, e entry) {
 	text, err := key.Kind.normalize(e)
 	if err != nil {
-		r.fail(e.line, "%s: %v", key.Name, err)
+		r.Fail(e.line, "%s: %v", key.Name, err)
 		return
 	}
 	earlier, v := b.values[key.Name], &value{key: key, line: e.line, text: text}
@@ -119,7 +119,7 @@ func (r *reader) set(b *block, key Key, e entry) {
 	case key.Kind == List:
 		v.items = []entry{e}
 	case earlier != nil && earlier.text != text:
-		r.warn(earlier.line, "%s is ignored here, since line %d sets it again; remove one of the two", key.Name, e.line)
+		r.Warn(earlier.line, "%s is ignored here, since line %d sets it again; remove one of the two", key.Name, e.line)
 	}
 	b.values[key.Name] = v
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/tropopause/tropopause/internal/configfile"
 	"github.com/tropopause/tropopause/pkg/cloudprovider"
 )
 
@@ -281,7 +282,7 @@ func TestSecretsAreNeverRepeated(t *testing.T) {
 
 func TestHugeFilesGetShortAnswers(t *testing.T) {
 	_, report, err := Parse(strings.NewReader("[Global]\n" + strings.Repeat("?\nunknown=1\n", 50_000)))
-	if err == nil || !strings.HasSuffix(err.Error(), "and 49900 more mistakes") || len(report.Warnings) != maxFindings+1 {
+	if err == nil || !strings.HasSuffix(err.Error(), "and 49900 more mistakes") || len(report.Warnings) != configfile.MaxFindings+1 {
 		t.Errorf("%d warnings, and %.200v", len(report.Warnings), err)
 	}
 	if _, _, err := Parse(strings.NewReader(strings.Repeat("\n", 1<<20+1))); err == nil || !strings.Contains(err.Error(), "1 MiB") {

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"strings"
 	"unicode"
+
+	"github.com/tropopause/tropopause/internal/configfile"
 )
 
 // blanks may surround any part of a line.
@@ -33,7 +35,7 @@ type scanner struct {
 	rest string
 }
 
-func scan(text string, found *findings) []*section {
+func scan(text string, found *configfile.Findings) []*section {
 	s := scanner{lines: strings.Split(text, "\n")}
 	var sections []*section
 	var current *section
@@ -45,7 +47,7 @@ func scan(text string, found *findings) []*section {
 			var err error
 			// The entries of a broken header are read for their syntax alone.
 			if current, err = s.header(); err != nil {
-				found.fail(line, "%v", err)
+				found.Fail(line, "%v", err)
 			} else {
 				sections = append(sections, current)
 			}
@@ -53,9 +55,9 @@ func scan(text string, found *findings) []*section {
 			e, err := s.entry()
 			switch {
 			case err != nil:
-				found.fail(line, "%s%v", knownPrefix(e.key), err)
+				found.Fail(line, "%s%v", knownPrefix(e.key), err)
 			case current == nil:
-				found.fail(line, "%sa key must be in a section; put [Global] on a line above it", knownPrefix(e.key))
+				found.Fail(line, "%sa key must be in a section; put [Global] on a line above it", knownPrefix(e.key))
 			default:
 				current.entries = append(current.entries, e)
 			}

@@ -7,7 +7,7 @@ import (
 	"github.com/tropopause/tropopause/internal/suggest"
 )
 
-// The warnings here are Stringers, so that no search is made for one past maxFindings.
+// The warnings here are Stringers, so that no search is made for one past configfile.MaxFindings.
 
 // maxEcho is the length of the longest unknown name that a warning repeats.
 const maxEcho = 64

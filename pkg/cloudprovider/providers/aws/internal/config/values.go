@@ -54,14 +54,14 @@ func (v *value) isTrue() bool { return v.text == "true" }
 func (r *reader) zone(v *value) {
 	r.settings.Region = regionOfZone.FindString(v.text)
 	if v.text != "" && r.settings.Region == "" {
-		r.fail(v.line, "Zone: must start with its region, as us-east-1a does; or set Region instead")
+		r.Fail(v.line, "Zone: must start with its region, as us-east-1a does; or set Region instead")
 	}
 }
 
 func (r *reader) region(v *value) {
 	if zone, ok := r.written("Zone"); ok {
 		if v.text != "" && r.settings.Region != "" && v.text != r.settings.Region {
-			r.warn(v.line, "Region is ignored, since Zone on line %d is in another region; remove one of the two", zone.line)
+			r.Warn(v.line, "Region is ignored, since Zone on line %d is in another region; remove one of the two", zone.line)
 		}
 		v.text, v.source = r.settings.Region, fmt.Sprintf("Zone, line %d", zone.line)
 		return
@@ -71,7 +71,7 @@ func (r *reader) region(v *value) {
 		v.source = "instance metadata"
 	// A cloud with endpoints of its own names its regions as it likes.
 	case !hostLabels.MatchString(v.text), zoneName.MatchString(v.text) && len(r.overrides) == 0:
-		r.fail(v.line, "Region: must be the name of a region, such as us-east-1; a zone belongs in Zone")
+		r.Fail(v.line, "Region: must be the name of a region, such as us-east-1; a zone belongs in Zone")
 	}
 	r.settings.Region = v.text
 }
@@ -86,7 +86,7 @@ func (r *reader) clusterID(v *value) {
 	case hasLegacy && v.text == "":
 		v.text, v.source = legacy.text, fmt.Sprintf("KubernetesClusterTag, line %d", legacy.line)
 	case hasLegacy && v.text != legacy.text:
-		r.fail(v.line, "KubernetesClusterID: differs from KubernetesClusterTag on line %d; make them equal, or remove one", legacy.line)
+		r.Fail(v.line, "KubernetesClusterID: differs from KubernetesClusterTag on line %d; make them equal, or remove one", legacy.line)
 	case v.text == "":
 		v.source = "the tags of the manager's instance"
 	}
@@ -103,7 +103,7 @@ func (s Settings) RoleAccount() string {
 
 func (r *reader) roleARN(v *value) {
 	if v.text != "" && !arnAccount.MatchString(v.text) {
-		r.fail(v.line, "RoleARN: must be an ARN, such as arn:aws:iam::111122223333:role/name")
+		r.Fail(v.line, "RoleARN: must be an ARN, such as arn:aws:iam::111122223333:role/name")
 	}
 	r.settings.RoleARN = v.text
 }
@@ -112,10 +112,10 @@ func (r *reader) sourceARN(v *value) {
 	switch {
 	case v.text == "":
 	case r.settings.RoleARN == "":
-		r.warn(v.line, "SourceARN is ignored without RoleARN; set that too, or remove the line")
+		r.Warn(v.line, "SourceARN is ignored without RoleARN; set that too, or remove the line")
 		v.useDefault()
 	case !arnAccount.MatchString(v.text):
-		r.fail(v.line, "SourceARN: must be an ARN, such as arn:aws:eks:us-east-1:111122223333:cluster/name")
+		r.Fail(v.line, "SourceARN: must be an ARN, such as arn:aws:eks:us-east-1:111122223333:cluster/name")
 	}
 	r.settings.SourceARN = v.text
 }
@@ -123,7 +123,7 @@ func (r *reader) sourceARN(v *value) {
 func (r *reader) subnet(v *value) {
 	// Files carry a placeholder here, only to make the official manager heed VPC.
 	if v.text != "" && !strings.HasPrefix(v.text, "subnet-") {
-		r.failIf(false, v.line, "SubnetID: must be an ID that starts with subnet-")
+		r.FailIf(false, v.line, "SubnetID: must be an ID that starts with subnet-")
 		v.useDefault()
 	}
 	r.settings.SubnetID = v.text
@@ -132,7 +132,7 @@ func (r *reader) subnet(v *value) {
 func (r *reader) vpc(v *value) {
 	heededOfficially := r.settings.ClusterID != "" && (r.settings.SubnetID != "" || r.settings.RoleARN != "")
 	if v.text != "" && !strings.HasPrefix(v.text, "vpc-") {
-		r.failIf(heededOfficially, v.line, "VPC: must be an ID that starts with vpc-")
+		r.FailIf(heededOfficially, v.line, "VPC: must be an ID that starts with vpc-")
 		v.useDefault()
 	}
 	switch {
@@ -150,7 +150,7 @@ func (r *reader) vpc(v *value) {
 // fall back to another resource.
 func (r *reader) resourceID(v *value, prefix string) string {
 	if v.text != "" && !strings.HasPrefix(v.text, prefix) {
-		r.warn(v.line, "%s: must be an ID that starts with %s; calls that use it will fail", v.key.Name, prefix)
+		r.Warn(v.line, "%s: must be an ID that starts with %s; calls that use it will fail", v.key.Name, prefix)
 	}
 	return v.text
 }
@@ -166,7 +166,7 @@ func (r *reader) families(v *value) {
 			continue
 		}
 		if words[0] != item.text {
-			r.warn(item.line, "NodeIPFamilies: read as %.10s, but the official manager skips this line; write one family to a line, in lower case",
+			r.Warn(item.line, "NodeIPFamilies: read as %.10s, but the official manager skips this line; write one family to a line, in lower case",
 				strings.Join(words, ", "))
 		}
 		for _, word := range words {
@@ -177,7 +177,7 @@ func (r *reader) families(v *value) {
 		}
 	}
 	for _, line := range badLines {
-		r.failIf(len(names) == 0, line, "NodeIPFamilies: must be ipv4 or ipv6")
+		r.FailIf(len(names) == 0, line, "NodeIPFamilies: must be ipv4 or ipv6")
 	}
 	v.text = strings.Join(names, ", ")
 }
@@ -189,13 +189,13 @@ func (r *reader) topologyTypes(v *value) {
 		if syntaxErr, ok := errors.AsType[*syntax.Error](err); ok {
 			reason = syntaxErr.Code
 		}
-		r.fail(v.line, "%s: must be a regular expression in Go's syntax (%s)", v.key.Name, reason)
+		r.Fail(v.line, "%s: must be a regular expression in Go's syntax (%s)", v.key.Name, reason)
 	}
 }
 
 func (r *reader) oneOf(v *value, allowed ...string) string {
 	if v.text != "" && !slices.Contains(allowed, v.text) {
-		r.fail(v.line, "%s: unknown value; %s", v.key.Name, suggest.Hint(v.text, allowed))
+		r.Fail(v.line, "%s: unknown value; %s", v.key.Name, suggest.Hint(v.text, allowed))
 	}
 	return v.text
 }
@@ -203,7 +203,7 @@ func (r *reader) oneOf(v *value, allowed ...string) string {
 func (r *reader) probePort(v *value) {
 	port, err := strconv.ParseUint(v.text, 10, 16)
 	if err != nil {
-		r.failIf(r.settings.Balancers.SharedProbe, v.line, "%s: must be from 1 to 65535, or 0 for the default", v.key.Name)
+		r.FailIf(r.settings.Balancers.SharedProbe, v.line, "%s: must be from 1 to 65535, or 0 for the default", v.key.Name)
 	}
 	if err != nil || port == 0 {
 		v.useDefault()
@@ -214,7 +214,7 @@ func (r *reader) probePort(v *value) {
 
 func (r *reader) probePath(v *value) {
 	if !strings.HasPrefix(v.text, "/") {
-		r.failIf(r.settings.Balancers.SharedProbe, v.line, "%s: must start with /", v.key.Name)
+		r.FailIf(r.settings.Balancers.SharedProbe, v.line, "%s: must start with /", v.key.Name)
 		v.useDefault()
 	}
 	r.settings.Balancers.SharedProbePath = v.text
