@@ -1,11 +1,16 @@
 // Package config reads azure.json.
 package config
 
-import "time"
+import (
+	"fmt"
+	"io"
+	"time"
+)
 
 // Settings are a file's values with the defaults filled in.
 type Settings struct {
-	Auth Auth
+	Auth     Auth
+	Requests Requests
 
 	// Subscription and ResourceGroup hold the nodes.
 	Subscription, ResourceGroup string
@@ -21,7 +26,73 @@ type Settings struct {
 }
 
 // Auth says which cloud to call, and as whom.
-type Auth struct{}
+type Auth struct {
+	Cloud    Cloud
+	Identity Identity
+}
+
+// The values of cloud.
+const (
+	PublicCloud     = "AzurePublicCloud"
+	ChinaCloud      = "AzureChinaCloud"
+	GovernmentCloud = "AzureUSGovernmentCloud"
+	StackCloud      = "AzureStackCloud"
+)
+
+// Cloud says where ARM and its login service are.
+type Cloud struct {
+	// Name is empty if the file has none. With an Endpoint it may be any that ARM lists there.
+	Name string
+	// Endpoint is resourceManagerEndpoint, with no slash at its end.
+	Endpoint string
+	// File describes a StackCloud. It is empty for any other.
+	File string
+}
+
+// Method is a way to sign in.
+type Method string
+
+// The methods, in the order in which they are chosen.
+const (
+	WorkloadIdentity  Method = "workload identity"
+	ManagedIdentity   Method = "managed identity"
+	ClientSecret      Method = "client secret"
+	ClientCertificate Method = "client certificate"
+)
+
+// Identity is who calls ARM. What its Method has no use for is ignored.
+type Identity struct {
+	// Method is empty if neither the file nor the environment has credentials.
+	Method         Method
+	Tenant, Client string
+	TokenFile      string
+	// Assigned is a managed identity's client id or resource id. The system's own has none.
+	Assigned            string
+	Secret              Secret
+	CertificateFile     string
+	CertificatePassword Secret
+}
+
+// Secret is text that neither fmt nor an encoder shows.
+type Secret string
+
+const hidden = "(hidden)"
+
+// Format hides the text from every verb.
+func (Secret) Format(state fmt.State, _ rune) { _, _ = io.WriteString(state, hidden) }
+
+// MarshalText hides the text from JSON and YAML, and so from logs.
+func (Secret) MarshalText() ([]byte, error) { return []byte(hidden), nil }
+
+// Requests are the settings of each call to ARM.
+type Requests struct {
+	UserAgent string
+	// Retries and RetryDelay are zero for the SDK's own.
+	Retries    int32
+	RetryDelay time.Duration
+	// LeastRetryAfter is the delay to which a shorter Retry-After is raised.
+	LeastRetryAfter time.Duration
+}
 
 // VMType is the kind of machine that a cluster mainly has.
 type VMType string
