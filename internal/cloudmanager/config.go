@@ -10,33 +10,10 @@ import (
 	"strings"
 	"text/tabwriter"
 
-	"github.com/tropopause/tropopause/internal/configfile"
+	"k8s.io/klog/v2"
+
 	"github.com/tropopause/tropopause/pkg/cloudprovider"
 )
-
-// config is the file of --cloud-config. Its path is empty if there is none.
-type config struct {
-	path string
-	text []byte
-}
-
-func readConfig(path string) (config, error) {
-	if path == "" {
-		return config{}, nil
-	}
-	text, err := configfile.Read(path)
-	if err != nil {
-		return config{}, fmt.Errorf("--cloud-config: %w", err)
-	}
-	return config{path, text}, nil
-}
-
-func (c config) reader() io.Reader {
-	if c.path == "" {
-		return nil
-	}
-	return bytes.NewReader(c.text)
-}
 
 func (c config) check(provider Provider) (report cloudprovider.ConfigReport, err error) {
 	if provider.CheckConfig != nil {
@@ -48,18 +25,28 @@ func (c config) check(provider Provider) (report cloudprovider.ConfigReport, err
 	return report, err
 }
 
+func logWarnings(logger klog.Logger, report cloudprovider.ConfigReport) {
+	for _, warning := range report.Warnings {
+		logger.Info("Configuration warning", "warning", warning)
+	}
+}
+
 // checkConfig never calls the provider's New, which may make requests.
 func (c *choice) checkConfig(out io.Writer) error {
 	provider, findErr := c.find()
-	config, readErr := readConfig(c.configFile)
-	if err := errors.Join(findErr, readErr); err != nil {
+	config, readErr := c.source.readFile()
+	if err := errors.Join(findErr, readErr, c.source.validate()); err != nil {
+		return err
+	}
+	if c.source.inSecret() {
+		_, err := fmt.Fprintf(out, "The %s was not checked, since reading it takes a request. Save it to a file, and pass that as --cloud-config.\n", &c.source)
 		return err
 	}
 	report, checkErr := config.check(provider)
-	file := printable(cmp.Or(config.path, "--cloud-config"))
+	file := printable(cmp.Or(c.source.file, "--cloud-config"))
 	var page bytes.Buffer
 	switch {
-	case provider.CheckConfig == nil && config.path == "":
+	case provider.CheckConfig == nil && !config.given:
 		fmt.Fprintf(&page, "The provider %s has no offline check, so whether it runs without --cloud-config was not checked.\n", provider.Name)
 	case provider.CheckConfig == nil:
 		fmt.Fprintf(&page, "%s is text of at most 1 MiB. The provider %s has no offline check, so what it says was not checked.\n", file, provider.Name)

@@ -11,9 +11,9 @@ import (
 	"github.com/spf13/pflag"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
 	upstream "k8s.io/cloud-provider"
 	stock "k8s.io/cloud-provider/options"
-	"k8s.io/klog/v2"
 
 	"github.com/tropopause/tropopause/internal/access"
 	"github.com/tropopause/tropopause/internal/cloud"
@@ -28,12 +28,14 @@ import (
 	"github.com/tropopause/tropopause/pkg/manager"
 )
 
+const managerName = "cloud-controller-manager"
+
 // Declare returns the manager for a choice of providers.
 func Declare(providers []Provider) manager.Manager {
 	c := &cloud.Cloud{}
 	choice := &choice{providers: providers}
 	var provider upstream.Interface
-	initializer, lifecycle, routes := node.Controller(c), nodelifecycle.Controller(c), route.Controller(c)
+	initializer, lifecycle, routes := node.Controller(c), withAzureGrace(nodelifecycle.Controller(c)), route.Controller(c)
 	reportUninitialized(c, &initializer, &lifecycle)
 	allocator := nodeipam.Controller(c, lendFlag(&routes, "cluster-cidr"))
 	controllers := []manager.Controller{
@@ -47,7 +49,7 @@ func Declare(providers []Provider) manager.Manager {
 		tagging.Controller(c),
 	}
 	return manager.Manager{
-		Name:         "cloud-controller-manager",
+		Name:         managerName,
 		Summary:      "Runs the loops that connect a Kubernetes cluster to its cloud: nodes, routes, load balancers and volumes.",
 		SecurePort:   upstream.CloudControllerManagerPort,
 		Controllers:  controllers,
@@ -56,16 +58,18 @@ func Declare(providers []Provider) manager.Manager {
 			choice.addFlags(fs)
 			c.AddFlags(fs)
 		},
-		StockFlags:  stockFlags(),
-		Rules:       []rbacv1.PolicyRule{access.Rule("", "namespaces", "get", metav1.NamespaceSystem)},
-		Accounts:    choice.accounts,
-		Trim:        c.Trim,
-		CheckConfig: func(out io.Writer) error { return errors.Join(c.Validate(), choice.checkConfig(out)) },
-		Prepare: func(ctx context.Context) (err error) {
+		FlagAliases:    azureAliases(),
+		StockFlags:     stockFlags(),
+		Rules:          []rbacv1.PolicyRule{access.Rule("", "namespaces", "get", metav1.NamespaceSystem)},
+		NamespaceRules: choice.source.rules,
+		Accounts:       choice.accounts,
+		Trim:           c.Trim,
+		CheckConfig:    func(out io.Writer) error { return errors.Join(c.Validate(), choice.checkConfig(out)) },
+		Prepare: func(ctx context.Context, client kubernetes.Interface) (err error) {
 			if err := c.Validate(); err != nil {
 				return err
 			}
-			if provider, err = choice.open(klog.FromContext(ctx)); err == nil {
+			if provider, err = choice.open(ctx, client); err == nil {
 				c.Use(provider)
 			}
 			return err

@@ -34,7 +34,7 @@ type Provider struct {
 type choice struct {
 	providers     []Provider
 	name          string
-	configFile    string
+	source        source
 	allowUntagged bool
 }
 
@@ -46,7 +46,7 @@ func (c *choice) addFlags(fs *pflag.FlagSet) {
 		}
 	}
 	fs.StringVar(&c.name, "cloud-provider", "", usage)
-	fs.StringVar(&c.configFile, "cloud-config", "", "The provider's configuration file, of at most 1 MiB.")
+	c.source.addFlags(fs)
 	fs.BoolVar(&c.allowUntagged, "allow-untagged-cloud", false, "Run even if the provider has no cluster ID.")
 }
 
@@ -137,20 +137,23 @@ func (c *choice) offByDefault(controllers []manager.Controller) ([]string, error
 	return off, nil
 }
 
-func (c *choice) open(logger klog.Logger) (opened upstream.Interface, err error) {
+// open makes the provider, and keeps its configuration up to date until ctx ends.
+func (c *choice) open(ctx context.Context, client kubernetes.Interface) (opened upstream.Interface, err error) {
 	provider, err := c.find()
 	if err != nil {
 		return nil, err
 	}
-	config, err := readConfig(c.configFile)
+	config, err := c.source.read(ctx, client)
 	if err != nil {
 		return nil, err
 	}
+	logger := klog.FromContext(ctx).WithValues(c.source.logValues()...)
+	if c.source.file != "" && c.source.secret != "" {
+		logger.Info("Flag has no effect, since --cloud-config is set", "flag", "--cloud-config-secret-name")
+	}
 	// The warnings go first, since an ignored key may be why New fails.
 	report, checkErr := config.check(provider)
-	for _, warning := range report.Warnings {
-		logger.Info("Configuration warning", "file", config.path, "warning", warning)
-	}
+	logWarnings(logger, report)
 	err = contain(func() (err error) {
 		switch opened, err = provider.New(config.reader()); {
 		case err != nil:
@@ -163,12 +166,17 @@ func (c *choice) open(logger klog.Logger) (opened upstream.Interface, err error)
 		return nil
 	})
 	switch {
-	case err != nil && config.path == "":
+	case err != nil && !config.given:
 		return nil, fmt.Errorf("--cloud-provider %s: %w", provider.Name, err)
 	case err != nil:
-		return nil, fmt.Errorf("--cloud-config %s: %w", config.path, err)
+		return nil, fmt.Errorf("%s: %w", &c.source, err)
 	case checkErr != nil:
-		logger.Error(checkErr, "The provider accepts a configuration that fails its check", "file", config.path)
+		logger.Error(checkErr, "The provider accepts a configuration that fails its check")
+	}
+	if able, ok := opened.(cloudprovider.ConfigReloader); ok && config.given {
+		go (&reloader{source: &c.source, client: client, declared: provider, provider: able, log: logger, inUse: config}).run(ctx)
+	} else if c.source.reloadAll {
+		logger.Info("Flag has no effect, since the provider reads its configuration only at start-up", "flag", "--enable-dynamic-reloading")
 	}
 	return opened, nil
 }

@@ -102,12 +102,18 @@ type Manager struct {
 
 	// Flags adds flags that belong to no one loop. It may be nil.
 	Flags func(*pflag.FlagSet)
+	// FlagAliases gives further names to flags of any part of the manager: each key is
+	// another name for its value.
+	FlagAliases map[string]string
 	// StockFlags are those of the program that this one replaces. Any that nothing
 	// here declares is accepted, hidden from the help, and logged if it is set.
 	StockFlags *pflag.FlagSet
 	// Rules are granted to the process itself, for what Lead does with
 	// Process.Client. Lead must cope without them: they never affect readiness.
 	Rules []rbacv1.PolicyRule
+	// NamespaceRules gives, by namespace, further rules of the process, for what Prepare
+	// does with its client. It is called after the flags are parsed, and may be nil.
+	NamespaceRules func() (map[string][]rbacv1.PolicyRule, error)
 	// Accounts lists identities, beyond the loops', that Lead may ask for. It is
 	// called after the flags are parsed, and may be nil.
 	Accounts func() ([]Account, error)
@@ -115,8 +121,9 @@ type Manager struct {
 	// CheckConfig, if set, adds the check-config command. It judges what Prepare would
 	// read, makes no request, and writes a description. Each line of its error is one mistake.
 	CheckConfig func(io.Writer) error
-	// Prepare runs once at start-up, on standbys too. It may be nil.
-	Prepare func(context.Context) error
+	// Prepare runs once at start-up, on standbys too. Its client acts as the process itself,
+	// and its context ends when the process stops. It may be nil.
+	Prepare func(context.Context, kubernetes.Interface) error
 	// Trim drops what no loop reads from an object on its way into a shared cache.
 	// It may be nil.
 	Trim func(object any)

@@ -133,6 +133,15 @@ func (o *options) addFlags() {
 	o.authorization.AddFlags(o.flags.FlagSet("authorization"))
 	o.metrics.AddFlags(o.flags.FlagSet("metrics"))
 	logsapi.AddFlags(o.logging, o.flags.FlagSet("logging"))
+
+	for alias, name := range m.FlagAliases {
+		for _, section := range o.flags.Order {
+			fs := o.flags.FlagSets[section]
+			if flag := fs.Lookup(name); flag != nil {
+				fs.VarPF(flag.Value, alias, "", "Another name for --"+name+".").NoOptDefVal = flag.NoOptDefVal
+			}
+		}
+	}
 }
 
 // addTo puts the declared flags in a flag set, then the stock ones that are left.

@@ -73,6 +73,15 @@ func (s *selection) rbacObjects(o *options, user string) ([]any, error) {
 	if minted.Len() > 0 {
 		local[o.accountNamespace] = append(local[o.accountNamespace], access.Rule("", "serviceaccounts/token", "create", sets.List(minted)...))
 	}
+	if o.manager.NamespaceRules != nil {
+		extra, err := o.manager.NamespaceRules()
+		if err != nil {
+			return nil, err
+		}
+		for namespace, rules := range extra {
+			local[namespace] = append(local[namespace], rules...)
+		}
+	}
 	for _, namespace := range slices.Sorted(maps.Keys(local)) {
 		p.grantIn(namespace, process, local[namespace])
 	}

@@ -62,7 +62,7 @@ func run(ctx context.Context, o *options) error {
 		defer listener.Close()
 	}
 	if prepare := o.manager.Prepare; prepare != nil {
-		if err := prepare(ctx); err != nil {
+		if err := prepare(ctx, r.client); err != nil {
 			return err
 		}
 	}
