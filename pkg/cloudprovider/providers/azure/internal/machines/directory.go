@@ -14,6 +14,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	upstream "k8s.io/cloud-provider"
+	"k8s.io/cloud-provider/api"
 
 	"github.com/tropopause/tropopause/pkg/cloudprovider"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/azure/internal/arm"
@@ -53,7 +54,7 @@ func (d *Directory) Of(ctx context.Context, node *v1.Node) (*Machine, error) {
 	switch {
 	case errors.Is(err, upstream.InstanceNotFound), err == nil && m.unaddressed != nil:
 		m, err = d.find(ctx, node, now)
-	case err == nil && !slices.ContainsFunc(node.Status.Addresses, m.hasPrivate):
+	case err == nil && (uninitialized(node) || !slices.ContainsFunc(node.Status.Addresses, m.hasPrivate)):
 		// A list that is older than the Node may show an earlier machine of that name.
 		m, err = d.find(ctx, node, sinceArrival(node, now))
 	}
@@ -66,9 +67,13 @@ func (d *Directory) Of(ctx context.Context, node *v1.Node) (*Machine, error) {
 	return m, nil
 }
 
-// sinceArrival is the Node's creation, within the last maxAge.
+// sinceArrival is the Node's creation, which is recorded in whole seconds, within the last maxAge.
 func sinceArrival(node *v1.Node, now time.Time) time.Time {
-	return now.Add(-min(max(now.Sub(node.CreationTimestamp.Time), 0), maxAge))
+	return now.Add(-min(max(now.Sub(node.CreationTimestamp.Time)-time.Second, 0), maxAge))
+}
+
+func uninitialized(node *v1.Node) bool {
+	return slices.ContainsFunc(node.Spec.Taints, func(t v1.Taint) bool { return t.Key == api.TaintExternalCloudProvider })
 }
 
 func (m *Machine) hasPrivate(address v1.NodeAddress) bool {

@@ -14,7 +14,6 @@ import (
 	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/workqueue"
-	"k8s.io/cloud-provider/api"
 
 	"github.com/tropopause/tropopause/pkg/cloudprovider"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/azure/internal/arm"
@@ -183,6 +182,5 @@ func ready(node *v1.Node) bool {
 }
 
 func awaitsZone(node *v1.Node) bool {
-	return node.Labels[v1.LabelTopologyZone] == "" ||
-		slices.ContainsFunc(node.Spec.Taints, func(t v1.Taint) bool { return t.Key == api.TaintExternalCloudProvider })
+	return node.Labels[v1.LabelTopologyZone] == "" || uninitialized(node)
 }

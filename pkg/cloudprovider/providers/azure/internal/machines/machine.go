@@ -108,7 +108,7 @@ func (m *Machine) zoneLabel() string {
 		return m.location + "-" + m.zone
 	case m.faultDomain != nil:
 		return strconv.Itoa(*m.faultDomain)
-	case !m.spread:
+	case m.viewed && !m.spread:
 		return "0"
 	}
 	return ""

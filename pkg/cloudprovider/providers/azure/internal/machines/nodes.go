@@ -39,6 +39,7 @@ var _ interface {
 	cloudprovider.FailoverByDefault
 	cloudprovider.InstanceLister
 	cloudprovider.InstanceStates
+	cloudprovider.NodeCIDRMasker
 	cloudprovider.NodeFilter
 	cloudprovider.ProviderIDs
 } = (*Nodes)(nil)
@@ -112,13 +113,13 @@ func (n *Nodes) InstanceShutdown(ctx context.Context, node *v1.Node) (bool, erro
 	return state == cloudprovider.InstanceStopped, err
 }
 
-// InstanceMetadata reads afresh the list that has the machine. It is empty for an unmanaged Node.
+// InstanceMetadata is as fresh as Directory.Of. It is empty for an unmanaged Node.
 func (n *Nodes) InstanceMetadata(ctx context.Context, node *v1.Node) (*upstream.InstanceMetadata, error) {
 	if !Managed(node) {
 		return &upstream.InstanceMetadata{}, nil
 	}
-	m, err := n.directory.find(ctx, node, time.Now())
-	if err == nil && m.zoneLabel() == "" {
+	m, err := n.directory.Of(ctx, node)
+	if err == nil && m.zoneLabel() == "" && awaitsZone(node) {
 		m, err = n.withView(ctx, m)
 	}
 	if err != nil {
