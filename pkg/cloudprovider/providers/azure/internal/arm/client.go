@@ -29,16 +29,25 @@ import (
 type Client struct {
 	pipeline runtime.Pipeline
 	endpoint *url.URL
-	pause    pause
+	pause    *pause
 }
 
-// NewClient makes no request.
+// NewClient makes no request. The credential is nil if one of the options' policies signs requests.
 func NewClient(credential azcore.TokenCredential, options policy.ClientOptions) (*Client, error) {
+	return newClient(credential, options, &pause{})
+}
+
+// Renewed returns a client with other options. When ARM throttles either, both pause.
+func (c *Client) Renewed(credential azcore.TokenCredential, options policy.ClientOptions) (*Client, error) {
+	return newClient(credential, options, c.pause)
+}
+
+func newClient(credential azcore.TokenCredential, options policy.ClientOptions, pause *pause) (*Client, error) {
 	endpoint, err := url.Parse(strings.TrimRight(options.Cloud.Services[cloud.ResourceManager].Endpoint, "/"))
 	if err != nil || endpoint.Host == "" {
 		return nil, errors.New("the address of Azure Resource Manager is no URL")
 	}
-	c := &Client{endpoint: endpoint}
+	c := &Client{endpoint: endpoint, pause: pause}
 	// A 429 is not among them: it stops every loop, and not one call.
 	options.Retry.StatusCodes = []int{
 		http.StatusRequestTimeout, http.StatusInternalServerError, http.StatusBadGateway,
