@@ -2,6 +2,7 @@ package cidralloc_test
 
 import (
 	"errors"
+	"maps"
 	"net/netip"
 	"slices"
 	"testing"
@@ -33,7 +34,7 @@ func (m model) hasRoom(cluster netip.Prefix, bits int) bool {
 	return false
 }
 
-func TestAllocationsNeverOverlapAndFailOnlyWhenFull(t *testing.T) {
+func TestMixedSizesNeverOverlapAcrossRestartsAndFailOnlyWhenFull(t *testing.T) {
 	clusters := []netip.Prefix{netip.MustParsePrefix("10.0.1.0/24"), netip.MustParsePrefix("fd00::100/120")}
 	// These lie inside a cluster range, beside it or around it.
 	nearby := rapid.Custom(func(t *rapid.T) netip.Prefix {
@@ -74,6 +75,12 @@ func TestAllocationsNeverOverlapAndFailOnlyWhenFull(t *testing.T) {
 				owner := owners.Draw(t, "owner")
 				held[owner] = rapid.SliceOfN(nearby, 0, 2).Draw(t, "ranges")
 				allocator.Record(owner, held[owner]...)
+			},
+			"restart": func(t *rapid.T) {
+				allocator = cidralloc.New[int](clusters...)
+				for _, owner := range rapid.Permutation(slices.Sorted(maps.Keys(held))).Draw(t, "order") {
+					allocator.Record(owner, held[owner]...)
+				}
 			},
 			"release": func(t *rapid.T) {
 				owner := owners.Draw(t, "owner")

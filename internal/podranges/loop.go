@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net/netip"
 	"sync"
 	"time"
@@ -94,13 +95,18 @@ func Setup(loop *manager.Loop, layout Layout, policy Policy) {
 		switch {
 		case after == nil:
 			c.worker.Add(ownerOf(before))
-		case before != nil && before.Spec.PodCIDR == after.Spec.PodCIDR:
+		case before != nil && alike(before, after):
 		case after.Spec.PodCIDR != "":
 			c.record(after)
 		default:
 			c.worker.Add(ownerOf(after))
 		}
 	})
+}
+
+// alike ignores heartbeats, so that they do not cut a backoff short. A policy may depend on the rest.
+func alike(before, after *v1.Node) bool {
+	return before.Spec.PodCIDR == after.Spec.PodCIDR && before.Spec.ProviderID == after.Spec.ProviderID && maps.Equal(before.Labels, after.Labels)
 }
 
 // record takes note of a node's ranges. They can never change, so any others that
