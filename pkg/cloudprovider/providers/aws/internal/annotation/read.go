@@ -4,16 +4,13 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/tropopause/tropopause/internal/setting"
 	"github.com/tropopause/tropopause/internal/suggest"
 )
-
-// longestValue is well above fifty tags of the greatest size.
-const longestValue = 32 << 10
 
 // Read never fails: a value that is wrong is reported and left at its default.
 func Read(annotations map[string]string) Reading {
@@ -31,15 +28,13 @@ func Read(annotations map[string]string) Reading {
 		key := Prefix + d.name
 		switch text, present := annotations[key]; {
 		case !present:
-		case len(text) > longestValue:
-			r.report(failure, "%s is longer than the limit of %d bytes", key, longestValue)
 		case d.only != "" && d.only != r.Kind:
-			r.report(d.misplaced, "%s is only for %s balancers, and this is a %s one: remove it", key, d.only, r.Kind)
+			r.Report(d.misplaced, "%s is only for %s balancers, and this is a %s one: remove it", key, d.only, r.Kind)
 		default:
-			r.reportValue(key, text, d.value.read(text))
+			r.Read(key, text, d.value)
 		}
 	}
-	r.reportValue(ApplyAll, annotations[ApplyAll], boolean(&r.ApplyAll).read(annotations[ApplyAll]))
+	r.Read(ApplyAll, annotations[ApplyAll], setting.Boolean(&r.ApplyAll))
 	for _, key := range slices.Sorted(maps.Keys(annotations)) {
 		r.checkKey(key, annotations[key], known)
 	}
@@ -48,38 +43,18 @@ func Read(annotations map[string]string) Reading {
 	return r
 }
 
-func (r *Reading) report(s severity, format string, args ...any) {
-	findings := map[severity]*[]string{warning: &r.Warnings, doubt: &r.Doubts, failure: &r.Errors}[s]
-	*findings = append(*findings, fmt.Sprintf(format, args...))
-}
-
-func (r *Reading) reportValue(key, text string, f *fault) {
-	if f != nil {
-		r.report(f.severity, "%s is %s: %s", key, quote(text), f.text)
-	}
-}
-
-// quote keeps a user's text short and on one line.
-func quote(text string) string {
-	const longest = 80
-	if runes := []rune(text); len(runes) > longest {
-		text = string(runes[:longest]) + "..."
-	}
-	return strconv.Quote(text)
-}
-
 func (r *Reading) checkTogether() {
 	if r.AccessLog && r.LogBucket == "" {
-		r.report(doubt, "%saccess-log-enabled is true: set %saccess-log-s3-bucket-name too", Prefix, Prefix)
+		r.Report(setting.Doubt, "%saccess-log-enabled is true: set %saccess-log-s3-bucket-name too", Prefix, Prefix)
 	}
 	if r.Kind == Network && strings.HasPrefix(r.BackendProtocol, "http") {
-		r.report(warning, "%sbackend-protocol is %q, but a network balancer passes TCP on as it is: write tcp or ssl", Prefix, r.BackendProtocol)
+		r.Report(setting.Warning, "%sbackend-protocol is %q, but a network balancer passes TCP on as it is: write tcp or ssl", Prefix, r.BackendProtocol)
 	}
 	if len(r.ElasticIPs) > 0 && r.Internal {
-		r.report(doubt, "%seip-allocations is for public balancers, and this one is internal: remove it", Prefix)
+		r.Report(setting.Doubt, "%seip-allocations is for public balancers, and this one is internal: remove it", Prefix)
 	}
 	if len(r.PrivateIPs) > 0 && !r.Internal {
-		r.report(doubt, "%sprivate-ipv4-addresses is for internal balancers: set %sinternal to true, or remove it", Prefix, Prefix)
+		r.Report(setting.Doubt, "%sprivate-ipv4-addresses is for internal balancers: set %sinternal to true, or remove it", Prefix, Prefix)
 	}
 }
 
@@ -97,29 +72,24 @@ func (r *Reading) checkKey(key, text string, known []string) {
 		name = strings.Replace(name, "loadbalancer-", family, 1)
 		var ours bool
 		if name, ours = strings.CutPrefix(name, "aws-"+family); !ours {
-			if name, ours = strings.CutPrefix(name, family); !ours || !near(name, "source-ranges") {
+			if name, ours = strings.CutPrefix(name, family); !ours || !setting.Near(name, "source-ranges") {
 				return
 			}
 		}
 	}
 
-	s, fix := warning, "remove it"
+	s, fix := setting.Warning, "remove it"
 	if nearest, ok := suggest.Nearest(name, known); ok {
 		fix = fmt.Sprintf("did you mean %s%s?", Prefix, nearest)
 	}
 	switch {
-	case near(name, "source-ranges"):
-		s, fix = doubt, fmt.Sprintf("did you mean %s?", sourceRanges)
+	case setting.Near(name, "source-ranges"):
+		s, fix = setting.Doubt, fmt.Sprintf("did you mean %s?", sourceRanges)
 	case r.Internal:
-	case (near(name, "internal") || near(name, "private")) && !negative(text), near(name, "scheme") && near(text, "internal"):
-		s, fix = doubt, fmt.Sprintf("for a private balancer, set %sinternal to true; for a public one, remove it", Prefix)
+	case (setting.Near(name, "internal") || setting.Near(name, "private")) && !setting.Negative(text), setting.Near(name, "scheme") && setting.Near(text, "internal"):
+		s, fix = setting.Doubt, fmt.Sprintf("for a private balancer, set %sinternal to true; for a public one, remove it", Prefix)
 	}
-	r.report(s, "unknown annotation %s: %s", key, fix)
-}
-
-func near(typed, name string) bool {
-	_, ok := suggest.Nearest(strings.TrimSpace(typed), []string{name})
-	return ok
+	r.Report(s, "unknown annotation %s: %s", key, fix)
 }
 
 // officialReading trims nothing, minds letter case, and cuts a tag's value at its first "=".
@@ -133,7 +103,7 @@ func officialReading(s Settings, annotations map[string]string) Settings {
 	if len(s.Tags) > 0 {
 		ours := s.Tags
 		s.Tags = map[string]string{}
-		for _, item := range items(annotations[Prefix+"additional-resource-tags"]) {
+		for _, item := range setting.Items(annotations[Prefix+"additional-resource-tags"]) {
 			key, value, _ := strings.Cut(item, "=")
 			if _, kept := ours[strings.TrimSpace(key)]; kept {
 				s.Tags[key], _, _ = strings.Cut(value, "=")

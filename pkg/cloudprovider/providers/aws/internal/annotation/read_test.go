@@ -10,6 +10,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/tropopause/tropopause/internal/proptest"
+	"github.com/tropopause/tropopause/internal/setting"
 )
 
 // read takes keys and values in turn. A key with no slash gets the prefix.
@@ -27,52 +28,52 @@ func read(pairs ...string) Reading {
 func TestEachFindingNamesTheKeyAndTheFix(t *testing.T) {
 	for _, c := range []struct {
 		pairs  []string
-		level  severity
+		level  setting.Severity
 		phrase string
 	}{
-		{[]string{"healthcheck-interval", "4"}, failure, "from 5 to 300"},
-		{[]string{"healthcheck-timeout", "61"}, failure, "from 2 to 60"},
-		{[]string{"healthcheck-timeout", "121", "type", "nlb"}, doubt, "from 2 to 120"},
-		{[]string{"healthcheck-protocol", "SSL", "type", "nlb"}, failure, "TCP, HTTP, HTTPS"},
-		{[]string{"healthcheck-port", "http"}, failure, "or traffic-port"},
-		{[]string{"backend-protocol", "htps", "ssl-cert", "arn:a"}, failure, "tcp, ssl, http, https"},
-		{[]string{"access-log-enabled", "yes"}, failure, "true or false"},
-		{[]string{"access-log-enabled", "true"}, doubt, "access-log-s3-bucket-name"},
-		{[]string{"access-log-emit-interval", "10"}, failure, "5 or 60"},
-		{[]string{"proxy-protocol", "true"}, failure, `"*"`},
-		{[]string{"proxy-protocol", "*", "type", "nlb"}, warning, "only for classic"},
-		{[]string{"extra-security-groups", "", "type", "nlb"}, failure, "only for classic"},
-		{[]string{"target-group-attributes", "a=b"}, failure, "only for network"},
-		{[]string{"target-group-attributes", "proxy_protocol_v2.enable=true", "type", "nlb"}, failure, `did you mean "proxy_protocol_v2.enabled"`},
-		{[]string{"target-group-attributes", "proxy_protocol_v2.enabled=on", "type", "nlb"}, failure, "true or false"},
-		{[]string{"subnets", " , "}, failure, "or remove"},
-		{[]string{"extra-security-groups", "web"}, failure, "security group ids"},
-		{[]string{"ssl-cert", "arn:a,arn:b"}, failure, "one ACM or IAM"},
-		{[]string{"backend-protocol", "grpc"}, warning, "tcp, ssl, http, https"},
-		{[]string{"backend-protocol", "http", "type", "nlb"}, warning, "write tcp or ssl"},
-		{[]string{"eip-allocations", "eipalloc-1", "type", "nlb", "internal", "true"}, doubt, "for public"},
-		{[]string{"private-ipv4-addresses", "10.0.0.1", "type", "nlb"}, doubt, "for internal"},
-		{[]string{"additional-resource-tags", "aws:team=a"}, doubt, "no aws: prefix"},
-		{[]string{"additional-resource-tags", "tropopause.dev/service-uid=x"}, warning, "manager's own"},
-		{[]string{"additional-resource-tags", strings.Repeat("a,", longestValue)}, failure, "limit of 32768"},
-		{[]string{"internal", "False"}, warning, `exactly "false"`},
-		{[]string{"type", "NLB"}, doubt, `did you mean "nlb"`},
-		{[]string{ApplyAll, "please"}, failure, "true or false"},
+		{[]string{"healthcheck-interval", "4"}, setting.Failure, "from 5 to 300"},
+		{[]string{"healthcheck-timeout", "61"}, setting.Failure, "from 2 to 60"},
+		{[]string{"healthcheck-timeout", "121", "type", "nlb"}, setting.Doubt, "from 2 to 120"},
+		{[]string{"healthcheck-protocol", "SSL", "type", "nlb"}, setting.Failure, "TCP, HTTP, HTTPS"},
+		{[]string{"healthcheck-port", "http"}, setting.Failure, "or traffic-port"},
+		{[]string{"backend-protocol", "htps", "ssl-cert", "arn:a"}, setting.Failure, "tcp, ssl, http, https"},
+		{[]string{"access-log-enabled", "yes"}, setting.Failure, "true or false"},
+		{[]string{"access-log-enabled", "true"}, setting.Doubt, "access-log-s3-bucket-name"},
+		{[]string{"access-log-emit-interval", "10"}, setting.Failure, "5 or 60"},
+		{[]string{"proxy-protocol", "true"}, setting.Failure, `"*"`},
+		{[]string{"proxy-protocol", "*", "type", "nlb"}, setting.Warning, "only for classic"},
+		{[]string{"extra-security-groups", "", "type", "nlb"}, setting.Failure, "only for classic"},
+		{[]string{"target-group-attributes", "a=b"}, setting.Failure, "only for network"},
+		{[]string{"target-group-attributes", "proxy_protocol_v2.enable=true", "type", "nlb"}, setting.Failure, `did you mean "proxy_protocol_v2.enabled"`},
+		{[]string{"target-group-attributes", "proxy_protocol_v2.enabled=on", "type", "nlb"}, setting.Failure, "true or false"},
+		{[]string{"subnets", " , "}, setting.Failure, "or remove"},
+		{[]string{"extra-security-groups", "web"}, setting.Failure, "security group ids"},
+		{[]string{"ssl-cert", "arn:a,arn:b"}, setting.Failure, "one ACM or IAM"},
+		{[]string{"backend-protocol", "grpc"}, setting.Warning, "tcp, ssl, http, https"},
+		{[]string{"backend-protocol", "http", "type", "nlb"}, setting.Warning, "write tcp or ssl"},
+		{[]string{"eip-allocations", "eipalloc-1", "type", "nlb", "internal", "true"}, setting.Doubt, "for public"},
+		{[]string{"private-ipv4-addresses", "10.0.0.1", "type", "nlb"}, setting.Doubt, "for internal"},
+		{[]string{"additional-resource-tags", "aws:team=a"}, setting.Doubt, "no aws: prefix"},
+		{[]string{"additional-resource-tags", "tropopause.dev/service-uid=x"}, setting.Warning, "manager's own"},
+		{[]string{"additional-resource-tags", strings.Repeat("a,", setting.LongestValue)}, setting.Failure, "limit of 32768"},
+		{[]string{"internal", "False"}, setting.Warning, `exactly "false"`},
+		{[]string{"type", "NLB"}, setting.Doubt, `did you mean "nlb"`},
+		{[]string{ApplyAll, "please"}, setting.Failure, "true or false"},
 
-		{[]string{"healthcheck-intervall", "10"}, warning, "did you mean " + Prefix + "healthcheck-interval?"},
-		{[]string{"nlb-target-type", "ip"}, warning, "remove it"},
-		{[]string{"scheme", "internet-facing"}, warning, "unknown annotation"},
-		{[]string{"scheme", "internal", "internal", "true"}, warning, "unknown annotation"},
-		{[]string{"internl", "false"}, warning, "did you mean " + Prefix + "internal?"},
+		{[]string{"healthcheck-intervall", "10"}, setting.Warning, "did you mean " + Prefix + "healthcheck-interval?"},
+		{[]string{"nlb-target-type", "ip"}, setting.Warning, "remove it"},
+		{[]string{"scheme", "internet-facing"}, setting.Warning, "unknown annotation"},
+		{[]string{"scheme", "internal", "internal", "true"}, setting.Warning, "unknown annotation"},
+		{[]string{"internl", "false"}, setting.Warning, "did you mean " + Prefix + "internal?"},
 
-		{[]string{"internl", "true"}, doubt, "for a private balancer"},
-		{[]string{"Internal", "true"}, doubt, "for a private balancer"},
-		{[]string{"scheme", "Internal"}, doubt, "for a private balancer"},
-		{[]string{"scheme", "internal", "internal", "false"}, doubt, "for a private balancer"},
-		{[]string{"service.kubernetes.io/aws-load-balancer-internal", "true"}, doubt, "for a private balancer"},
-		{[]string{"service.beta.kubernetes.io/aws-loadbalancer-internal", "true"}, doubt, "for a private balancer"},
-		{[]string{"service.beta.kubernetes.io/load-balancer-source-range", "10.0.0.0/8"}, doubt, "load-balancer-source-ranges?"},
-		{[]string{"source-ranges", "10.0.0.0/8"}, doubt, "io/load-balancer-source-ranges?"},
+		{[]string{"internl", "true"}, setting.Doubt, "for a private balancer"},
+		{[]string{"Internal", "true"}, setting.Doubt, "for a private balancer"},
+		{[]string{"scheme", "Internal"}, setting.Doubt, "for a private balancer"},
+		{[]string{"scheme", "internal", "internal", "false"}, setting.Doubt, "for a private balancer"},
+		{[]string{"service.kubernetes.io/aws-load-balancer-internal", "true"}, setting.Doubt, "for a private balancer"},
+		{[]string{"service.beta.kubernetes.io/aws-loadbalancer-internal", "true"}, setting.Doubt, "for a private balancer"},
+		{[]string{"service.beta.kubernetes.io/load-balancer-source-range", "10.0.0.0/8"}, setting.Doubt, "load-balancer-source-ranges?"},
+		{[]string{"source-ranges", "10.0.0.0/8"}, setting.Doubt, "io/load-balancer-source-ranges?"},
 	} {
 		key := c.pairs[0]
 		r := read(c.pairs...)

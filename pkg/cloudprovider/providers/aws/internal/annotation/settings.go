@@ -2,11 +2,13 @@
 // once, and the checks and the reference page derive from that.
 package annotation
 
+import "github.com/tropopause/tropopause/internal/setting"
+
 const (
 	// Prefix begins the key of every annotation of the official provider.
 	Prefix = "service.beta.kubernetes.io/aws-load-balancer-"
 	// ApplyAll lets an adopted balancer take the settings that the official provider ignored.
-	ApplyAll = "tropopause.dev/apply-all-settings"
+	ApplyAll = setting.ApplyAll
 )
 
 // Kind is a kind of balancer.
@@ -68,10 +70,5 @@ type Reading struct {
 	// in Tags, TLSPorts and BackendProtocol.
 	Official Settings
 
-	// Errors forbid any change to the balancer.
-	Errors []string
-	// Doubts forbid making a balancer. For one that exists they are warnings, since the
-	// official provider let them pass.
-	Doubts   []string
-	Warnings []string
+	setting.Findings
 }

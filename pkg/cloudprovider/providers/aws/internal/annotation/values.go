@@ -8,133 +8,24 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/tropopause/tropopause/internal/setting"
 	"github.com/tropopause/tropopause/internal/suggest"
 )
 
-type severity int
-
-const (
-	warning severity = iota
-	doubt
-	failure
-)
-
-// fault is what is wrong with a value, and the fix.
-type fault struct {
-	severity severity
-	text     string
-}
-
-func fail(format string, args ...any) *fault { return &fault{failure, fmt.Sprintf(format, args...)} }
-
-// value is a type of annotation, bound to a field.
-type value struct {
-	// syntax is for the reference.
-	syntax string
-	// read gets the text as written. It leaves the field alone if it reports a failure.
-	read func(text string) *fault
-}
-
-// trimmed is for the types in which spaces mean nothing, and no text means the default.
-func trimmed(syntax string, read func(string) *fault) value {
-	return value{syntax, func(text string) *fault {
-		if text = strings.TrimSpace(text); text == "" {
-			return nil
+func required(v setting.Type) setting.Type {
+	return setting.Exact(v.Syntax, func(text string) *setting.Fault {
+		if len(setting.Items(text)) == 0 {
+			return setting.Fail("give %s, or remove the annotation", v.Syntax)
 		}
-		return read(text)
-	}}
-}
-
-// outOfRangeIs lowers the severity of a type's faults, for a value that the official
-// provider does not check.
-func outOfRangeIs(s severity, v value) value {
-	return value{v.syntax, func(text string) *fault {
-		if f := v.read(text); f != nil {
-			return &fault{s, f.text}
-		}
-		return nil
-	}}
-}
-
-func required(v value) value {
-	return value{v.syntax, func(text string) *fault {
-		if len(items(text)) == 0 {
-			return fail("give %s, or remove the annotation", v.syntax)
-		}
-		return v.read(text)
-	}}
-}
-
-func text(field *string) value {
-	return trimmed("text", func(text string) *fault {
-		*field = text
-		return nil
+		return v.Read(text)
 	})
 }
 
-func boolean(field *bool) value {
-	return trimmed("`true` or `false`", func(text string) *fault {
-		parsed, err := strconv.ParseBool(strings.ToLower(text))
-		if err != nil {
-			return fail("give true or false")
+func either(field *int32, a, b int32) setting.Type {
+	return setting.Trimmed(fmt.Sprintf("%d or %d", a, b), func(text string) *setting.Fault {
+		if setting.Number(field, a, a).Read(text) != nil && setting.Number(field, b, b).Read(text) != nil {
+			return setting.Fail("give %d or %d", a, b)
 		}
-		*field = parsed
-		return nil
-	})
-}
-
-func number(field *int32, least, most int32) value {
-	return trimmed(fmt.Sprintf("%d to %d", least, most), func(text string) *fault {
-		parsed, err := strconv.ParseInt(text, 10, 32)
-		if err != nil || int32(parsed) < least || int32(parsed) > most {
-			return fail("give a whole number from %d to %d", least, most)
-		}
-		*field = int32(parsed)
-		return nil
-	})
-}
-
-func either(field *int32, a, b int32) value {
-	return trimmed(fmt.Sprintf("%d or %d", a, b), func(text string) *fault {
-		if number(field, a, a).read(text) != nil && number(field, b, b).read(text) != nil {
-			return fail("give %d or %d", a, b)
-		}
-		return nil
-	})
-}
-
-func oneOf(field *string, choices ...string) value {
-	return trimmed("`"+strings.Join(choices, "`, `")+"`", func(text string) *fault {
-		i := slices.IndexFunc(choices, func(choice string) bool { return strings.EqualFold(choice, text) })
-		if i < 0 {
-			return fail("use one of: %s", strings.Join(choices, ", "))
-		}
-		*field = choices[i]
-		return nil
-	})
-}
-
-func items(text string) (found []string) {
-	for item := range strings.SplitSeq(text, ",") {
-		if item = strings.TrimSpace(item); item != "" {
-			found = append(found, item)
-		}
-	}
-	return found
-}
-
-// list takes a check of each item, which may be nil, and drops repeats.
-func list(field *[]string, what string, valid func(string) bool) value {
-	return trimmed(what+", with commas", func(text string) *fault {
-		var unique []string
-		for _, item := range items(text) {
-			if valid != nil && !valid(item) {
-				return fail("give %s, with commas between them", what)
-			} else if !slices.Contains(unique, item) {
-				unique = append(unique, item)
-			}
-		}
-		*field = unique
 		return nil
 	})
 }
@@ -148,38 +39,18 @@ func ipv4(text string) bool {
 	return err == nil && address.Is4()
 }
 
-func splitPairs(text string) map[string]string {
-	found := map[string]string{}
-	for _, item := range items(text) {
-		key, value, _ := strings.Cut(item, "=")
-		if key = strings.TrimSpace(key); key != "" {
-			found[key] = strings.TrimSpace(value)
-		}
-	}
-	return found
-}
-
-const pairSyntax = "`key=value`, with commas"
-
-func pairs(field *map[string]string) value {
-	return trimmed(pairSyntax, func(text string) *fault {
-		*field = splitPairs(text)
-		return nil
-	})
-}
-
 // tags drops those that would change whose the balancer is, or that AWS would refuse.
-func tags(field *map[string]string) value {
+func tags(field *map[string]string) setting.Type {
 	const longestKey, longestValue = 127, 256
-	return trimmed(pairSyntax, func(text string) (f *fault) {
-		*field = splitPairs(text)
+	return setting.Trimmed(setting.PairSyntax, func(text string) (f *setting.Fault) {
+		*field = setting.SplitPairs(text)
 		for _, key := range slices.Sorted(maps.Keys(*field)) {
 			switch {
 			case strings.HasPrefix(strings.ToLower(key), "aws:"), len([]rune(key)) > longestKey, len([]rune((*field)[key])) > longestValue:
-				f = &fault{doubt, fmt.Sprintf("AWS refuses the tag %s: a key has at most %d characters and no aws: prefix, and a value at most %d", quote(key), longestKey, longestValue)}
+				f = setting.Doubt.Faultf("AWS refuses the tag %s: a key has at most %d characters and no aws: prefix, and a value at most %d", setting.Quote(key), longestKey, longestValue)
 			case key == "kubernetes.io/service-name", strings.HasPrefix(key, "tropopause.dev/"):
 				if f == nil {
-					f = &fault{warning, fmt.Sprintf("the tag %s is the manager's own: remove it", quote(key))}
+					f = setting.Warning.Faultf("the tag %s is the manager's own: remove it", setting.Quote(key))
 				}
 			default:
 				continue
@@ -190,16 +61,16 @@ func tags(field *map[string]string) value {
 	})
 }
 
-func targetGroupAttributes(field *map[string]string) value {
+func targetGroupAttributes(field *map[string]string) setting.Type {
 	known := []string{PreserveClientIP, ProxyProtocolV2}
-	return trimmed(pairSyntax, func(text string) *fault {
-		attributes := splitPairs(text)
+	return setting.Trimmed(setting.PairSyntax, func(text string) *setting.Fault {
+		attributes := setting.SplitPairs(text)
 		for _, key := range slices.Sorted(maps.Keys(attributes)) {
 			if !slices.Contains(known, key) {
-				return fail("unknown attribute %s: %s", quote(key), suggest.Hint(key, known))
+				return setting.Fail("unknown attribute %s: %s", setting.Quote(key), suggest.Hint(key, known))
 			}
 			if attributes[key] = strings.ToLower(attributes[key]); attributes[key] != "true" && attributes[key] != "false" {
-				return fail("set %s to true or false", key)
+				return setting.Fail("set %s to true or false", key)
 			}
 		}
 		*field = attributes
@@ -207,45 +78,45 @@ func targetGroupAttributes(field *map[string]string) value {
 	})
 }
 
-func certificate(field *string) value {
-	return trimmed("an ARN", func(text string) *fault {
+func certificate(field *string) setting.Type {
+	return setting.Trimmed("an ARN", func(text string) *setting.Fault {
 		if !strings.HasPrefix(text, "arn:") || strings.Count(text, "arn:") > 1 {
-			return fail("give the ARN of one ACM or IAM certificate")
+			return setting.Fail("give the ARN of one ACM or IAM certificate")
 		}
 		*field = text
 		return nil
 	})
 }
 
-func tlsPorts(field *[]string) value {
-	return trimmed("`*`, or port numbers and names with commas", func(text string) *fault {
+func tlsPorts(field *[]string) setting.Type {
+	return setting.Trimmed("`*`, or port numbers and names with commas", func(text string) *setting.Fault {
 		if text != "*" {
-			*field = items(strings.ToLower(text))
+			*field = setting.Items(strings.ToLower(text))
 		}
 		return nil
 	})
 }
 
-func star(field *bool) value {
-	return trimmed("`*`", func(text string) *fault {
+func star(field *bool) setting.Type {
+	return setting.Trimmed("`*`", func(text string) *setting.Fault {
 		if text != "*" {
-			return fail(`give "*", or remove the annotation`)
+			return setting.Fail(`give "*", or remove the annotation`)
 		}
 		*field = true
 		return nil
 	})
 }
 
-func probePort(field *string) value {
-	return trimmed("a port or `"+TrafficPort+"`", func(text string) *fault {
+func probePort(field *string) setting.Type {
+	return setting.Trimmed("a port or `"+TrafficPort+"`", func(text string) *setting.Fault {
 		var port int32
 		switch {
 		case strings.EqualFold(text, TrafficPort):
 			*field = TrafficPort
-		case number(&port, 1, 65535).read(text) == nil:
+		case setting.Number(&port, 1, 65535).Read(text) == nil:
 			*field = strconv.Itoa(int(port))
 		default:
-			return fail("give a port from 1 to 65535, or %s", TrafficPort)
+			return setting.Fail("give a port from 1 to 65535, or %s", TrafficPort)
 		}
 		return nil
 	})
@@ -253,39 +124,35 @@ func probePort(field *string) value {
 
 // backendProtocol is read after the certificate. Falling back to tcp on a classic balancer's
 // TLS ports would send plain text to pods that expect TLS.
-func backendProtocol(s *Settings) value {
-	strict := oneOf(&s.BackendProtocol, "tcp", "ssl", "http", "https")
-	return value{strict.syntax, func(text string) *fault {
+func backendProtocol(s *Settings) setting.Type {
+	strict := setting.OneOf(&s.BackendProtocol, "tcp", "ssl", "http", "https")
+	return setting.Exact(strict.Syntax, func(text string) *setting.Fault {
 		if s.Kind == Classic && s.Certificate != "" {
-			return strict.read(text)
+			return strict.Read(text)
 		}
-		return outOfRangeIs(warning, strict).read(text)
-	}}
+		return setting.OutOfRangeIs(setting.Warning, strict).Read(text)
+	})
 }
 
 // internal keeps the official reading even where it surprises, since any other would
 // turn a private balancer public when it is made again.
-func internal(field *bool) value {
-	return value{"`true` or `false`", func(text string) *fault {
+func internal(field *bool) setting.Type {
+	return setting.Exact("`true` or `false`", func(text string) *setting.Fault {
 		*field = text != "" && text != "false"
-		if *field && negative(text) {
-			return &fault{warning, `that counts as true: for a public balancer, write exactly "false"`}
+		if *field && setting.Negative(text) {
+			return setting.Warning.Faultf(`that counts as true: for a public balancer, write exactly "false"`)
 		}
 		return nil
-	}}
-}
-
-func negative(text string) bool {
-	return slices.Contains([]string{"", "false", "no", "off", "0"}, strings.ToLower(strings.TrimSpace(text)))
+	})
 }
 
 // balancerType only checks. The type is read first, since other checks depend on it.
-func balancerType() value {
+func balancerType() setting.Type {
 	known := []string{"nlb", "external", "nlb-ip"}
-	return value{"`" + strings.Join(known, "`, `") + "`", func(text string) *fault {
+	return setting.Exact("`"+strings.Join(known, "`, `")+"`", func(text string) *setting.Fault {
 		if slices.Contains(known, text) || slices.Contains([]string{"", "classic", "clb", "elb"}, strings.ToLower(text)) {
 			return nil
 		}
-		return &fault{doubt, "that would mean a classic balancer: " + suggest.Hint(strings.TrimSpace(text), known)}
-	}}
+		return setting.Doubt.Faultf("that would mean a classic balancer: %s", suggest.Hint(strings.TrimSpace(text), known))
+	})
 }
