@@ -1,4 +1,4 @@
-# Required: aws or local.
+# Required: aws, azure or local.
 provider: ""
 
 # Starts the name of every object, and names the StorageClass.
@@ -23,25 +23,48 @@ apiServer:
   host: ""
   port: 6443
 
-# The provider's configuration, from at most one of three places.
+# The manager's --cluster-name. Empty means kubernetes. On Azure, balancers and addresses are
+# named after it: keep the official manager's, and never change it.
+clusterName: ""
+
+# The provider's configuration, from at most one of three places. With none, azure
+# reads the Secret azure-cloud-provider.
 cloudConfig:
   # The file's text, in UTF-8: --set-file cloudConfig.contents=cloud.conf
   contents: ""
-  # A Secret of yours in kube-system, and the file's key in it.
+  # A Secret of yours in kube-system, and the file's key in it. An empty key means
+  # cloud.conf, or for azure cloud-config.
   secretName: ""
-  secretKey: cloud.conf
-  # A file on each of the manager's nodes that user 65532 can read.
+  secretKey: ""
+  # azure follows that Secret through the API server, and so can take it from another
+  # namespace. With mountSecret it gets a mount, as the others do, and no right to read it.
+  secretNamespace: kube-system
+  mountSecret: false
+  # A file on each of the manager's nodes that user 65532 can read, such as /etc/kubernetes/azure.json.
   hostPath: ""
+  # Run the manager as root, with no capability, for a file that only root can read.
+  readAsRoot: false
 
 # The pod range, or one for each IP family with a comma between.
 clusterCIDR: ""
 # Whether to keep routes to the pod ranges. Unset, they are on if clusterCIDR is set.
 configureCloudRoutes: null
+# For azure: give each Node its pod ranges, out of clusterCIDR. The core manager must not do so too.
+allocateNodeCIDRs: false
+
+azure:
+  # Log in with a token of the pod's account. It needs no webhook.
+  workloadIdentity:
+    enabled: false
+    # Empty leaves it to aadClientId in the cloud config.
+    clientID: ""
+    # That of the identity's federated credential.
+    audience: api://AzureADTokenExchange
 
 # Loops to turn on, or with a leading "-" off, such as [-service]. tagging needs
 # --tags and --resources in extraArgs.
 controllers: []
-# More flags for the manager, such as [--cluster-name=prod, --v=2].
+# More flags for the manager, such as [--v=2].
 extraArgs: []
 # These three have the form that they have in a pod.
 extraEnv: []
@@ -76,8 +99,8 @@ volumes:
     maxVolumes: 0
     # Empty means on every Linux node.
     nodeSelector: {}
-    # The health port, on the host's loopback.
-    port: 10268
+    # The health port, on the host's loopback. 10268 is the official Azure manager's.
+    port: 10278
     resources:
       requests:
         cpu: 10m

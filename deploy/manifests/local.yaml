@@ -726,13 +726,13 @@ spec:
             - --driver=local.tropopause.dev
             - --node-name=$(NODE_NAME)
             - "--kubelet-dir=/var/lib/kubelet"
-            - --health-address=127.0.0.1:10268
+            - --health-address=127.0.0.1:10278
           env:
             - name: NODE_NAME
               valueFrom:
                 fieldRef: {fieldPath: spec.nodeName}
           ports:
-            - {name: http, containerPort: 10268, hostPort: 10268}
+            - {name: http, containerPort: 10278, hostPort: 10278}
           # Without a host, a probe would go to the pod's address once the node has one.
           startupProbe:
             httpGet: {host: 127.0.0.1, port: http, path: /livez, scheme: HTTP}

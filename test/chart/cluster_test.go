@@ -167,7 +167,11 @@ func TestTheAPIServerAcceptsEveryObject(t *testing.T) {
 	c.serveMonitoringKinds()
 	for _, path := range []string{
 		root + "/deploy/manifests/aws.yaml",
+		root + "/deploy/manifests/azure.yaml",
 		root + "/deploy/manifests/local.yaml",
+		write(t, looptest.Must(template(t, azure, "--values="+write(t, example(t, "docs/azure/install.md", "```yaml\n", "```"))))(t)),
+		write(t, looptest.Must(template(t, "--set=provider=azure,cloudConfig.secretNamespace=default"))(t)),
+		write(t, looptest.Must(template(t, "--set=provider=azure,cloudConfig.hostPath=/etc/kubernetes/azure.json,cloudConfig.readAsRoot=true"))(t)),
 		root + "/" + staticPodFile,
 		write(t, looptest.Must(template(t, everything()...))(t)),
 		write(t, looptest.Must(template(t, append(everything(), "--set=name="+strings.Repeat("n", 38))...))(t)),

@@ -39,7 +39,7 @@ func TestCheckConfigAcceptsThePodsCommandLine(t *testing.T) {
 }
 
 func TestThePluginKnowsItsPodsFlagsAndDriver(t *testing.T) {
-	for _, provider := range []string{"aws", "local"} {
+	for _, provider := range []string{"aws", "azure", "local"} {
 		args := render(t, append(everything(), "--set=provider="+provider)...).pod(t, nodePlugin).Containers[0].Args
 		help := looptest.Must(run(t, ours(t, nodePlugin), append(args, "--help")...))(t)
 		wantText(t, help, strings.TrimPrefix(args[0], "--driver="))
@@ -50,6 +50,10 @@ func TestTheRightsAreThoseThatTheProgramAsksFor(t *testing.T) {
 	for _, set := range []string{
 		"provider=aws",
 		"provider=local",
+		"provider=azure",
+		"provider=azure,cloudConfig.secretName=mine,cloudConfig.secretNamespace=vault",
+		"provider=azure,cloudConfig.mountSecret=true",
+		"provider=azure,cloudConfig.hostPath=/etc/kubernetes/azure.json,allocateNodeCIDRs=true,clusterCIDR=10.244.0.0/16",
 		"volumes.enabled=false",
 		"controllers={tagging},extraArgs={--tags=a=b,--resources=instance},name=east,leaseName=east",
 		"volumes.enabled=false,controllers={-service,-orphan,-route}",
@@ -68,7 +72,7 @@ func TestTheRightsAreThoseThatTheProgramAsksFor(t *testing.T) {
 }
 
 func TestTheChartSharesNothingWithACoreManager(t *testing.T) {
-	names := render(t, append(everything(), "--set=name=tropopause")...).names()
+	names := render(t, append(everything(), "--set=name=tropopause,provider=azure,allocateNodeCIDRs=true")...).names()
 	for _, prefix := range []string{"", "tropopause-"} {
 		core := parse(t, looptest.Must(run(t, ours(t, coreManager), "rbac", "--service-account-prefix="+prefix))(t))
 		if shared := names.Intersection(core.names()); len(core) == 0 || shared.Len() > 0 {

@@ -13,7 +13,7 @@ import (
 )
 
 func TestLint(t *testing.T) {
-	for _, values := range [][]string{{"--set=provider=aws"}, {"--set=provider=local"}, everything()} {
+	for _, values := range [][]string{{"--set=provider=aws"}, {"--set=provider=azure"}, {"--set=provider=local"}, everything()} {
 		if output, err := helm(t, append([]string{"lint", "--strict", "--kube-version=" + programs.KubernetesVersion, chart}, values...)...); err != nil {
 			t.Errorf("%v: %v\n%s", values, err, output)
 		}
@@ -24,7 +24,7 @@ func TestAMistakeNamesItsValue(t *testing.T) {
 	for set, want := range map[string]string{
 		"provider=":                     "provider is required: add --set provider=aws",
 		"provider=null":                 "provider is required",
-		"provider=azure":                `provider: "azure" is not one of aws, local`,
+		"provider=gce":                  `provider: "gce" is not one of aws, azure, local`,
 		"image.pullPolicy=sometimes":    `image.pullPolicy: "sometimes" is not one of Always, IfNotPresent, Never`,
 		"clusterCidr=10.244.0.0/16":     "'clusterCidr' not allowed",
 		"volumes.enable=false":          "'enable' not allowed",
@@ -34,7 +34,7 @@ func TestAMistakeNamesItsValue(t *testing.T) {
 		"image.tag=a b":                 "'/image/tag'",
 		"image.registry=https://a":      "'/image/registry'",
 		"port=443":                      "'/port'",
-		"port=10268":                    "port and volumes.nodePlugin.port are equal",
+		"port=10278":                    "port and volumes.nodePlugin.port are equal",
 		"apiServer.host=https://api":    "leave out https://",
 		"apiServer.host=10.0.0.1:6443":  "put the port in apiServer.port",
 		"cloudConfig.hostPath=relative": "'/cloudConfig/hostPath'",
@@ -72,6 +72,7 @@ func TestAMistakeNamesItsValue(t *testing.T) {
 func TestOtherSpellingsGiveTheSameObjects(t *testing.T) {
 	for other, clean := range map[string]string{
 		"provider=AWS":                              "provider=aws",
+		"provider=Azure":                            "provider=azure",
 		"provider=Local":                            "provider=local",
 		"image.pullPolicy=always":                   "image.pullPolicy=Always",
 		"controllers={-Service}":                    "controllers={-service}",
@@ -119,7 +120,7 @@ func TestAChangeOfConfigRollsOnlyTheManager(t *testing.T) {
 }
 
 func TestTheStorageObjectsNameOneDriver(t *testing.T) {
-	for provider, driver := range map[string]string{"aws": "ebs.tropopause.dev", "local": "local.tropopause.dev"} {
+	for provider, driver := range map[string]string{"aws": "ebs.tropopause.dev", "azure": "disk.tropopause.dev", "local": "local.tropopause.dev"} {
 		all := render(t, "--set=provider="+provider)
 		find[storagev1.CSIDriver](t, all, "CSIDriver", driver)
 		wantText(t, strings.Join(all.pod(t, nodePlugin).Containers[0].Args, " "), "--driver="+driver)
@@ -145,7 +146,7 @@ func TestTwoNamesShareNoObject(t *testing.T) {
 }
 
 func TestThePlainManifestsAreTheChartsDefaults(t *testing.T) {
-	for _, provider := range []string{"aws", "local"} {
+	for _, provider := range []string{"aws", "azure", "local"} {
 		if diff := cmp.Diff(render(t, "--set=provider="+provider), parse(t, read(t, "deploy/manifests/"+provider+".yaml"))); diff != "" {
 			t.Errorf("%s: run make generate (-chart +manifest):\n%s", provider, diff)
 		}

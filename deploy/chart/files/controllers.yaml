@@ -67,6 +67,34 @@ controllers:
     - create
     - patch
 - aliases:
+  - node-ipam
+  name: cloud-node-ipam-controller
+  onByDefault: true
+  processRules:
+  - apiGroups:
+    - ""
+    resources:
+    - nodes
+    verbs:
+    - list
+    - watch
+  rules:
+  - apiGroups:
+    - ""
+    resources:
+    - nodes
+    verbs:
+    - get
+    - list
+    - patch
+  - apiGroups:
+    - ""
+    resources:
+    - events
+    verbs:
+    - create
+    - patch
+- aliases:
   - route
   name: node-route-controller
   onByDefault: true

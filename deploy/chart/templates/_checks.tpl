@@ -1,7 +1,7 @@
 {{/* What values.schema.json cannot check, or cannot explain. */}}
 {{- define "tropopause.check" -}}
 {{- if not .Values.provider }}
-  {{- fail "provider is required: add --set provider=aws, or provider=local on a local-cluster" }}
+  {{- fail "provider is required: add --set provider=aws or provider=azure, or provider=local on a local-cluster" }}
 {{- end }}
 
 {{- /* Refusing an upgrade would only keep the older release running on that cluster. */}}
@@ -21,6 +21,7 @@
   {{- fail "port and volumes.nodePlugin.port are equal: change one, since both pods use the host's network" }}
 {{- end }}
 
+{{- include "tropopause.checkAzure" . }}
 {{- include "tropopause.checkCloudConfig" . }}
 {{- include "tropopause.checkExtraArgs" . }}
 {{- include "tropopause.checkExtraEnv" . }}
@@ -53,11 +54,17 @@ Kubernetes {{ .Capabilities.KubeVersion.Version }} is newer than the versions th
 {{- if contains "\x00" $config.contents }}
   {{- fail "cloudConfig.contents is not UTF-8, so Helm cannot store it: save the file as UTF-8, or use cloudConfig.secretName" }}
 {{- end }}
+{{- if and $config.readAsRoot (not $config.hostPath) }}
+  {{- fail "cloudConfig.readAsRoot is only for cloudConfig.hostPath: leave it out" }}
+{{- end }}
+{{- if and (ne $config.secretNamespace "kube-system") (not (include "tropopause.followedSecret" .)) }}
+  {{- fail "cloudConfig.secretNamespace is only for a Secret that azure follows: leave it out, and put a Secret to be mounted in kube-system" }}
+{{- end }}
 {{- /* A Secret that does not exist may be on its way, and the pods wait for it. */}}
-{{- if $config.secretName }}
-  {{- with lookup "v1" "Secret" "kube-system" $config.secretName }}
-    {{- if not (hasKey (.data | default dict) $config.secretKey) }}
-      {{- fail (printf "cloudConfig.secretKey: the Secret kube-system/%s has no key %q: use one of %v" $config.secretName $config.secretKey (.data | default dict | keys | sortAlpha)) }}
+{{- with $secret := include "tropopause.configSecret" . | fromYaml }}
+  {{- with lookup "v1" "Secret" $secret.namespace $secret.name }}
+    {{- if not (hasKey (.data | default dict) $secret.key) }}
+      {{- fail (printf "cloudConfig.secretKey: the Secret %s/%s has no key %q: use one of %v" $secret.namespace $secret.name $secret.key (.data | default dict | keys | sortAlpha)) }}
     {{- end }}
   {{- end }}
 {{- end }}
@@ -68,6 +75,9 @@ Kubernetes {{ .Capabilities.KubeVersion.Version }} is newer than the versions th
 {{- $owned := dict
   "bind-address" "set monitoring.service"
   "cloud-config" "set cloudConfig"
+  "cloud-config-key" "set cloudConfig.secretKey"
+  "cloud-config-secret-name" "set cloudConfig.secretName"
+  "cloud-config-secret-namespace" "set cloudConfig.secretNamespace"
   "cloud-provider" "set provider"
   "cluster-cidr" "set clusterCIDR"
   "configure-cloud-routes" "set configureCloudRoutes"
@@ -82,6 +92,13 @@ Kubernetes {{ .Capabilities.KubeVersion.Version }} is newer than the versions th
   "service-account-prefix" "set name"
   "use-service-account-credentials" "leave it out, since each loop has an account"
 }}
+{{- if eq (include "tropopause.provider" .) "azure" }}
+  {{- $_ := set $owned "allocate-node-cidrs" "set allocateNodeCIDRs" }}
+  {{- $_ := set $owned "enable-dynamic-reloading" "leave it out, since it is always on" }}
+{{- end }}
+{{- if or .Values.clusterName (eq (include "tropopause.provider" .) "azure") }}
+  {{- $_ := set $owned "cluster-name" "set clusterName" }}
+{{- end }}
 {{- $given := list }}
 {{- range $i, $arg := .Values.extraArgs }}
   {{- if not (regexMatch `^(--[A-Za-z][-_A-Za-z0-9]*|-v)(=|$)` $arg) }}
@@ -105,6 +122,10 @@ Kubernetes {{ .Capabilities.KubeVersion.Version }} is newer than the versions th
 {{/* The pod would have such a variable twice, or one half of each of two addresses. */}}
 {{- define "tropopause.checkExtraEnv" -}}
 {{- $owned := dict "KUBERNETES_SERVICE_HOST" "apiServer.host" "KUBERNETES_SERVICE_PORT" "apiServer.port" }}
+{{- with .Values.azure.workloadIdentity }}
+  {{- if .enabled }}{{ $_ := set $owned "AZURE_FEDERATED_TOKEN_FILE" "azure.workloadIdentity.enabled=false to mount a token of your own" }}{{ end }}
+  {{- if .clientID }}{{ $_ := set $owned "AZURE_CLIENT_ID" "azure.workloadIdentity.clientID" }}{{ end }}
+{{- end }}
 {{- range $variable := .Values.extraEnv }}
   {{- with get $owned (toString $variable.name) }}
     {{- fail (printf "extraEnv: the chart decides %s: set %s" $variable.name .) }}

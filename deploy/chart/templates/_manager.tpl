@@ -9,13 +9,15 @@
   {{- range append .aliases $name }}{{ $_ := set $names . $name }}{{ end }}
 {{- end }}
 {{- $_ := set $runs "cloud-volume-controller" .Values.volumes.enabled }}
+{{- $_ := set $runs "cloud-node-ipam-controller" .Values.allocateNodeCIDRs }}
+{{- $switches := dict "cloud-volume-controller" "volumes.enabled" "cloud-node-ipam-controller" "allocateNodeCIDRs" }}
 {{- /* The list starts from the default loops, so the flag's * adds nothing. */}}
 {{- range without (.Values.controllers | default list) "*" }}
   {{- $name := get $names (trimPrefix "-" . | lower) }}
   {{- if not $name }}
     {{- fail (printf "controllers: %q is no loop: use one of %s" . (keys $runs | sortAlpha | join ", ")) }}
-  {{- else if eq $name "cloud-volume-controller" }}
-    {{- fail (printf "controllers: leave out %q, and set volumes.enabled" .) }}
+  {{- else if hasKey $switches $name }}
+    {{- fail (printf "controllers: leave out %q, and set %s" . (get $switches $name)) }}
   {{- end }}
   {{- $_ := set $runs $name (not (hasPrefix "-" .)) }}
 {{- end }}
@@ -45,35 +47,6 @@ host: {{ regexReplaceAll $form $server "${1}${2}" | quote }}
 port: {{ regexReplaceAll $form $server "${3}" | default "443" | quote }}
   {{- end }}
 {{- end }}
-{{- end }}
-
-{{/* The volume source of the cloud config as YAML, or nothing. */}}
-{{- define "tropopause.configSource" -}}
-{{- $config := .Values.cloudConfig }}
-{{- if $config.contents -}}
-secret:
-  secretName: {{ .Values.name }}-cloud-config
-{{- else if $config.secretName -}}
-secret:
-  secretName: {{ quote $config.secretName }}
-  items:
-    - key: {{ quote $config.secretKey }}
-      path: cloud.conf
-{{- else if $config.hostPath -}}
-hostPath:
-  path: {{ quote $config.hostPath }}
-  type: File
-{{- end }}
-{{- end }}
-
-{{/* Changes with the cloud config, where Helm can see it. The manager reads the file only once. */}}
-{{- define "tropopause.configChecksum" -}}
-{{- $config := .Values.cloudConfig }}
-{{- $encoded := b64enc $config.contents }}
-{{- if $config.secretName }}
-  {{- $encoded = lookup "v1" "Secret" "kube-system" $config.secretName | dig "data" $config.secretKey "" }}
-{{- end }}
-{{- with $encoded }}{{ sha256sum . }}{{ end }}
 {{- end }}
 
 {{- define "tropopause.routes" -}}

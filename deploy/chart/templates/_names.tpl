@@ -11,8 +11,13 @@
 {{- include "tropopause.oneOf" (dict "field" "provider" "value" .Values.provider "choices" $providers) }}
 {{- end }}
 
+{{/* The provider's entry in files/providers.yaml. */}}
+{{- define "tropopause.traits" -}}
+{{ get (.Files.Get "files/providers.yaml" | fromYaml) (include "tropopause.provider" .) | toYaml }}
+{{- end }}
+
 {{- define "tropopause.driver" -}}
-{{ .Files.Get "files/providers.yaml" | fromYaml | dig (include "tropopause.provider" .) "driver" "" }}
+{{ (include "tropopause.traits" . | fromYaml).driver }}
 {{- end }}
 
 {{/*

@@ -14,7 +14,7 @@ metadata:
   {{- end }}
 {{- end }}
 
-{{/* A role and its binding to one account. Takes root, account, kind and rules. */}}
+{{/* A role and its binding to one account. Takes root, account, kind, rules, and optionally a namespace. */}}
 {{- define "tropopause.grant" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -40,7 +40,7 @@ subjects:
 metadata:
   name: tropopause:{{ .account }}
   {{- if eq .kind "Role" }}
-  namespace: kube-system
+  namespace: {{ with .namespace }}{{ quote . }}{{ else }}kube-system{{ end }}
   {{- end }}
   labels:
     {{- include "tropopause.labels" (list .root "cloud-controller-manager") | nindent 4 }}

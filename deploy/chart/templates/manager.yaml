@@ -3,6 +3,7 @@
 {{- $apiServer := include "tropopause.apiServer" . | fromYaml }}
 {{- $provider := include "tropopause.provider" . }}
 {{- $local := eq $provider "local" }}
+{{- $identity := .Values.azure.workloadIdentity }}
 {{- $annotations := .Values.podAnnotations | default dict | deepCopy }}
 {{- with include "tropopause.configChecksum" . }}{{ $_ := set $annotations "tropopause.dev/cloud-config-checksum" . }}{{ end -}}
 apiVersion: apps/v1
@@ -44,8 +45,8 @@ spec:
                   - {key: node-role.kubernetes.io/control-plane, operator: Exists}
       {{- end }}
       securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
+        runAsNonRoot: {{ not .Values.cloudConfig.readAsRoot }}
+        runAsUser: {{ if .Values.cloudConfig.readAsRoot }}0{{ else }}65532{{ end }}
         runAsGroup: 65532
         seccompProfile: {type: RuntimeDefault}
       containers:
@@ -58,10 +59,24 @@ spec:
             {{- else if $local }}
             - --cloud-config=/run/tropopause/cloud/cloud.yaml
             {{- end }}
+            {{- with include "tropopause.followedSecret" . | fromYaml }}
+            - --cloud-config-secret-namespace={{ .namespace }}
+            - --cloud-config-secret-name={{ .name }}
+            - --cloud-config-key={{ .key }}
+            {{- end }}
+            {{- if (include "tropopause.traits" . | fromYaml).reloadsConfig }}
+            - --enable-dynamic-reloading
+            {{- end }}
+            {{- with .Values.clusterName }}
+            - --cluster-name={{ . }}
+            {{- end }}
             - --controllers={{ include "tropopause.controllers" . }}
             - --configure-cloud-routes={{ include "tropopause.routes" . | default "false" }}
             {{- with .Values.clusterCIDR }}
             - {{ printf "--cluster-cidr=%s" (nospace .) | quote }}
+            {{- end }}
+            {{- if .Values.allocateNodeCIDRs }}
+            - --allocate-node-cidrs
             {{- end }}
             - --use-service-account-credentials
             - --service-account-prefix={{ .Values.name }}-
@@ -71,12 +86,18 @@ spec:
             {{- range .Values.extraArgs }}
             - {{ toJson . }}
             {{- end }}
-          {{- if or $apiServer .Values.extraEnv }}
+          {{- if or $apiServer $identity.enabled .Values.extraEnv }}
           # A variable from status.hostIP or status.podIP would wait for this very pod.
           env:
             {{- with $apiServer }}
             - {name: KUBERNETES_SERVICE_HOST, value: {{ quote .host }}}
             - {name: KUBERNETES_SERVICE_PORT, value: {{ quote .port }}}
+            {{- end }}
+            {{- if $identity.enabled }}
+            - {name: AZURE_FEDERATED_TOKEN_FILE, value: /var/run/secrets/azure/tokens/azure-identity-token}
+            {{- end }}
+            {{- with $identity.clientID }}
+            - {name: AZURE_CLIENT_ID, value: {{ quote . }}}
             {{- end }}
             {{- with .Values.extraEnv }}
             {{- toYaml . | nindent 12 }}
@@ -95,7 +116,7 @@ spec:
             capabilities: {drop: [ALL]}
           # kubectl logs cannot reach a node that has no address, but kubectl describe shows this.
           terminationMessagePolicy: FallbackToLogsOnError
-          {{- if or $configSource $local .Values.extraVolumeMounts }}
+          {{- if or $configSource $local $identity.enabled .Values.extraVolumeMounts }}
           volumeMounts:
             {{- if $configSource }}
             - {name: cloud-config, mountPath: /etc/tropopause{{ if .Values.cloudConfig.hostPath }}/cloud.conf{{ end }}, readOnly: true}
@@ -103,11 +124,14 @@ spec:
             {{- if $local }}
             - {name: local-cloud, mountPath: /run/tropopause/cloud, readOnly: true}
             {{- end }}
+            {{- if $identity.enabled }}
+            - {name: azure-identity-token, mountPath: /var/run/secrets/azure/tokens, readOnly: true}
+            {{- end }}
             {{- with .Values.extraVolumeMounts }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
           {{- end }}
-      {{- if or $configSource $local .Values.extraVolumes }}
+      {{- if or $configSource $local $identity.enabled .Values.extraVolumes }}
       volumes:
         {{- with $configSource }}
         - name: cloud-config
@@ -116,6 +140,13 @@ spec:
         {{- if $local }}
         - name: local-cloud
           hostPath: {path: /run/tropopause/cloud, type: Directory}
+        {{- end }}
+        {{- if $identity.enabled }}
+        # The webhook that would add this cannot start while every node is tainted.
+        - name: azure-identity-token
+          projected:
+            sources:
+              - serviceAccountToken: {audience: {{ quote $identity.audience }}, path: azure-identity-token}
         {{- end }}
         {{- with .Values.extraVolumes }}
         {{- toYaml . | nindent 8 }}

@@ -25,6 +25,17 @@
   {{- end }}
   {{- $namespaceRules = append $namespaceRules . }}
 {{- end }}
+{{- with include "tropopause.followedSecret" . | fromYaml }}
+  {{- $rules := list
+    (dict "apiGroups" (list "") "resources" (list "secrets") "resourceNames" (list .name) "verbs" (list "get" "list" "watch"))
+    (dict "apiGroups" (list "") "resources" (list "events") "verbs" (list "create"))
+  }}
+  {{- if eq .namespace "kube-system" }}
+    {{- $namespaceRules = concat $namespaceRules $rules }}
+  {{- else }}
+    {{- include "tropopause.grant" (dict "root" $ "account" $manager "kind" "Role" "namespace" .namespace "rules" $rules) }}
+  {{- end }}
+{{- end }}
 
 {{- include "tropopause.account" (dict "root" $ "account" $manager "annotations" .Values.serviceAccountAnnotations) }}
 {{- include "tropopause.grant" (dict "root" $ "account" $manager "kind" "ClusterRole" "rules" $processRules) }}
