@@ -23,8 +23,9 @@ func initialAddresses(node *v1.Node, fromCloud []v1.NodeAddress) ([]v1.NodeAddre
 	return leadWithProvided(node, withHostname(node, fromCloud))
 }
 
-// refreshedAddresses keeps the Node's order and puts new addresses last. The first
-// of a type is the one that pods and proxies use, and clouds list in any order.
+// refreshedAddresses keeps the Node's order. The first of a type is the one that pods
+// and proxies use, and clouds list in any order. A new address goes last, unless it
+// replaces all of its type and family: the Node's first family must not change.
 func refreshedAddresses(node *v1.Node, fromCloud []v1.NodeAddress) ([]v1.NodeAddress, error) {
 	current := node.Status.Addresses
 	if len(fromCloud) == 0 {
@@ -32,6 +33,13 @@ func refreshedAddresses(node *v1.Node, fromCloud []v1.NodeAddress) ([]v1.NodeAdd
 	}
 	position := func(address v1.NodeAddress) int {
 		if i := slices.Index(current, address); i >= 0 {
+			return i
+		}
+		alike := func(other v1.NodeAddress) bool {
+			return other.Type == address.Type && strings.Contains(other.Address, ":") == strings.Contains(address.Address, ":")
+		}
+		survives := func(other v1.NodeAddress) bool { return alike(other) && slices.Contains(fromCloud, other) }
+		if i := slices.IndexFunc(current, alike); i >= 0 && !slices.ContainsFunc(current, survives) {
 			return i
 		}
 		return len(current)

@@ -57,6 +57,19 @@ func TestInitialAddresses(t *testing.T) {
 	}
 }
 
+func TestAChangedAddressTakesThePlaceOfTheOld(t *testing.T) {
+	for _, c := range []struct{ current, cloud, want string }{
+		{"h:a i:10.0.0.1 e:192.0.2.1 i:fd00::1", "i:fd00::1 i:10.0.0.2 e:192.0.2.2", "h:a i:10.0.0.2 e:192.0.2.2 i:fd00::1"},
+		{"i:fd00::1 i:10.0.0.1", "i:10.0.0.1 i:fd00::2", "i:fd00::2 i:10.0.0.1"},
+		{"i:10.0.0.1 i:10.0.0.2 h:a", "i:10.0.0.3 i:10.0.0.2", "i:10.0.0.2 h:a i:10.0.0.3"},
+	} {
+		got, err := refreshedAddresses(nodeWith(parse(c.current), ""), parse(c.cloud))
+		if err != nil || !slices.Equal(got, parse(c.want)) {
+			t.Errorf("%s became %s, %v: want %s", c.current, list(got), err, c.want)
+		}
+	}
+}
+
 func TestRefreshingInAnyOrderChangesNothing(t *testing.T) {
 	pool := parse("i:10.0.0.1 i:10.0.0.2 i:fd00::1 i:fd00::2 e:192.0.2.1 e:10.0.0.1 h:a")
 	proptest.Check(t, func(t *rapid.T) {

@@ -32,6 +32,8 @@ type options struct {
 	deleteNodes bool
 	minAge      time.Duration
 	failover    bool
+	// failoverFlag tells a false that was given from the default.
+	failoverFlag *pflag.Flag
 }
 
 // Controller declares the node lifecycle loop.
@@ -50,7 +52,8 @@ func Controller(c *cloud.Cloud) manager.Controller {
 			fs.DurationVar(&o.period, "node-monitor-period", 5*time.Second, "How often the cloud is asked about Nodes that are not Ready.")
 			fs.BoolVar(&o.deleteNodes, "delete-nodes", true, "Delete Nodes whose instance is gone. If false, they only get a Warning.")
 			fs.DurationVar(&o.minAge, "node-deletion-min-age", 3*time.Minute, "A younger Node is deleted only if the cloud reports its instance as terminated.")
-			fs.BoolVar(&o.failover, "fail-over-stopped-nodes", false, "Give the out-of-service taint to Nodes whose instance is off, so that their pods and volumes move at once.")
+			fs.BoolVar(&o.failover, "fail-over-stopped-nodes", false, "Give the out-of-service taint to Nodes whose instance is off, so that their pods and volumes move at once. Unless given, it is on for azure.")
+			o.failoverFlag = fs.Lookup("fail-over-stopped-nodes")
 		},
 		Validate: func() error {
 			var age error
@@ -92,6 +95,9 @@ func setUp(loop *manager.Loop, cl *cloud.Cloud, o options) error {
 	if !ok {
 		return manager.Skip("the provider has no instances")
 	}
+	if !o.failoverFlag.Changed {
+		o.failover = cl.FailsOverByDefault()
+	}
 	registerMetrics()
 	instances.Observe = countCall
 	nodes := loop.Informers.Core().V1().Nodes()
@@ -109,7 +115,7 @@ func setUp(loop *manager.Loop, cl *cloud.Cloud, o options) error {
 		if before != nil && (!cl.Owns(after) || ready(after)) {
 			c.absences.forget(before.UID)
 		}
-		if cl.Owns(after) && ready(after) && !slices.Equal(after.Spec.Taints, taintsFor(after, nodeReady)) {
+		if cl.Owns(after) && ready(after) && !slices.Equal(after.Spec.Taints, taintsFor(after, nodeReady, cl.FailsOverByDefault())) {
 			c.worker.Add(after.Name)
 		}
 	})

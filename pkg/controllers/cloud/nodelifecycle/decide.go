@@ -90,11 +90,17 @@ const (
 
 // taintsFor returns the taints that a Node should have. The shutdown taint stays
 // until the Node is Ready. The out-of-service taint permits a forced detach, so it
-// goes as soon as the instance runs. An operator's is never touched.
-func taintsFor(node *v1.Node, s situation) []v1.Taint {
+// goes as soon as the instance runs. An operator's is never touched. Where an earlier
+// manager may have left one, which has no value, that goes once the Node is Ready.
+func taintsFor(node *v1.Node, s situation, inherits bool) []v1.Taint {
 	taints := slices.DeleteFunc(slices.Clone(node.Spec.Taints), func(t v1.Taint) bool {
-		return t.Key == api.TaintNodeShutdown && s == nodeReady ||
-			t.Key == v1.TaintNodeOutOfService && t.Value == cloud.FailoverTaintValue && s != instanceStoppedFailingOver
+		switch {
+		case t.Key != v1.TaintNodeOutOfService:
+			return t.Key == api.TaintNodeShutdown && s == nodeReady
+		case t.Value == cloud.FailoverTaintValue:
+			return s != instanceStoppedFailingOver
+		}
+		return inherits && t.Value == "" && t.Effect == v1.TaintEffectNoExecute && s == nodeReady
 	})
 	if s >= instanceStopped && cloud.Taint(node, api.TaintNodeShutdown) == nil {
 		taints = append(taints, v1.Taint{Key: api.TaintNodeShutdown, Effect: v1.TaintEffectNoSchedule})

@@ -166,7 +166,7 @@ func explainHold(node *v1.Node, v verdict) string {
 }
 
 func (c *controller) setTaints(ctx context.Context, node *v1.Node, s situation) error {
-	taints := taintsFor(node, s)
+	taints := taintsFor(node, s, c.cloud.FailsOverByDefault())
 	if slices.Equal(taints, node.Spec.Taints) {
 		return nil
 	}
