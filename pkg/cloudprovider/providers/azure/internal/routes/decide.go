@@ -84,8 +84,8 @@ func (w wish) addTo(table *armnetwork.RouteTable, limit int) (changed bool, err 
 	routes := &table.Properties.Routes
 	if route == nil {
 		if len(*routes) >= limit {
-			return false, fmt.Errorf("%w: it has %d routes, and the limit is %d: delete some, or raise %s in the cloud config if Azure allows more",
-				cloudprovider.ErrExhausted, len(*routes), limit, limitKey)
+			return false, fmt.Errorf("%w: it has %d routes, and the limit is %d: delete some, or raise routeTableLimit in the cloud config if Azure allows more",
+				cloudprovider.ErrExhausted, len(*routes), limit)
 		}
 		route = &armnetwork.Route{}
 		*routes = append(*routes, route)

@@ -27,7 +27,6 @@ import (
 
 const (
 	defaultLimit = 400
-	limitKey     = "maximumRouteCount"
 	withRoutes   = "the route loop runs"
 )
 
