@@ -47,7 +47,7 @@ func DeleteTag(tags Tags, key string) (deleted bool) {
 // manager does. Given system prefixes, it removes every other tag that has none of them,
 // but never the marks of either manager. It reports whether anything changed.
 func ApplyTags(tags *Tags, wanted map[string]string, system []string) (changed bool) {
-	kept := map[string]bool{"service": true, "kubernetes-cluster-name": true, "kubernetes-dns-label-service": true}
+	kept := map[string]bool{}
 	for key, value := range wanted {
 		kept[strings.ToLower(key)] = true
 		if value == "" || !strings.EqualFold(Tag(*tags, key), value) {
@@ -58,8 +58,8 @@ func ApplyTags(tags *Tags, wanted map[string]string, system []string) (changed b
 		return changed
 	}
 	for key := range *tags {
-		stays := kept[strings.ToLower(key)]
-		for _, prefix := range append([]string{"k8s-azure-", TagPrefix}, system...) {
+		stays := kept[strings.ToLower(key)] || IsMark(key)
+		for _, prefix := range system {
 			stays = stays || strings.HasPrefix(strings.ToLower(key), strings.ToLower(prefix))
 		}
 		if !stays {
@@ -72,3 +72,12 @@ func ApplyTags(tags *Tags, wanted map[string]string, system []string) (changed b
 
 // TagPrefix begins our own tags. A key may hold no slash.
 const TagPrefix = "tropopause.dev-"
+
+// IsMark reports whether a key is one by which either manager records whose a resource is.
+func IsMark(key string) bool {
+	switch key = strings.ToLower(key); key {
+	case "service", "kubernetes-cluster-name", "kubernetes-dns-label-service":
+		return true
+	}
+	return strings.HasPrefix(key, "k8s-azure-") || strings.HasPrefix(key, TagPrefix)
+}

@@ -1,0 +1,160 @@
+package balancer
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/network/armnetwork/v8"
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/azure/internal/arm"
+)
+
+// share is what one Service wants of one balancer. With no targets, it wants nothing.
+type share struct {
+	*request
+	targets []target
+	rules   []wantedRule
+	pools   map[v1.IPFamily]string
+	zones   []string
+	// marks says that no public IP records whose these parts are, so the balancer must.
+	marks bool
+}
+
+// edited is what a change of a balancer did.
+type edited struct {
+	changes []string
+	// dropped are the frontends that went.
+	dropped []*frontend
+}
+
+func (e *edited) did(format string, args ...any) {
+	e.changes = append(e.changes, fmt.Sprintf(format, args...))
+}
+
+// applyTo changes only the Service's own parts, and the few that Services share.
+func (s share) applyTo(l layout) (e edited, err error) {
+	wasIn, before := s.isIn(l), s.frontendsIn(l)
+	usedShared := slices.ContainsFunc(s.rulesIn(l), func(r *rule) bool { return specOf(r).probe == sharedProbeName })
+	frontends := s.setFrontends(l, &e, before)
+	if err := s.setRules(l, &e, frontends); err != nil {
+		return e, err
+	}
+	s.setProbes(l, &e, usedShared)
+	if len(s.targets) == 0 {
+		if arm.DeleteTag(l.model.Tags, s.markKey()) {
+			e.did("remove the Service's tag from the balancer")
+		}
+		return e, nil
+	}
+	for _, t := range s.targets {
+		if name := s.pools[t.family]; !slices.ContainsFunc(l.BackendAddressPools, func(p *armnetwork.BackendAddressPool) bool { return strings.EqualFold(arm.Value(p.Name), name) }) {
+			l.BackendAddressPools = append(l.BackendAddressPools, &armnetwork.BackendAddressPool{Name: &name})
+			e.did("add the pool %s", name)
+		}
+	}
+	if l.model.ID == nil {
+		l.model.Location, l.model.ExtendedLocation = &s.settings.Location, s.edgeZone()
+		l.model.SKU = &armnetwork.LoadBalancerSKU{Name: new(armnetwork.LoadBalancerSKUNameStandard)}
+	}
+	if arm.ApplyTags(&l.model.Tags, s.settings.Tags.Wanted, s.settings.Tags.System) {
+		e.did("set the balancer's tags")
+	}
+	if s.marks && !wasIn && len(e.changes) > 0 {
+		s.mark(&l.model.Tags)
+	}
+	return e, nil
+}
+
+func (r *request) edgeZone() *armnetwork.ExtendedLocation {
+	if r.settings.EdgeZone == "" {
+		return nil
+	}
+	return &armnetwork.ExtendedLocation{Name: &r.settings.EdgeZone, Type: new(armnetwork.ExtendedLocationTypesEdgeZone)}
+}
+
+// setFrontends drops before it adds, so that a new frontend can have the name of an old one.
+func (s share) setFrontends(l layout, e *edited, before []*frontend) map[v1.IPFamily]*frontend {
+	frontends := map[v1.IPFamily]*frontend{}
+	for _, t := range s.targets {
+		frontends[t.family] = s.frontendFor(l, t)
+	}
+	for _, f := range before {
+		if f != frontends[v1.IPv4Protocol] && f != frontends[v1.IPv6Protocol] && ofAService(arm.Value(f.Name)) && len(s.othersOn(l, f)) == 0 {
+			l.FrontendIPConfigurations = slices.DeleteFunc(l.FrontendIPConfigurations, func(other *frontend) bool { return other == f })
+			e.dropped = append(e.dropped, f)
+			e.did("remove the frontend %s", *f.Name)
+		}
+	}
+	for _, t := range s.targets {
+		if frontends[t.family] == nil {
+			frontends[t.family] = s.newFrontend(l, t, s.zones)
+			l.FrontendIPConfigurations = append(l.FrontendIPConfigurations, frontends[t.family])
+			e.did("add the frontend %s", *frontends[t.family].Name)
+		}
+	}
+	return frontends
+}
+
+func (s share) setRules(l layout, e *edited, frontends map[v1.IPFamily]*frontend) error {
+	l.LoadBalancingRules = slices.DeleteFunc(l.LoadBalancingRules, func(r *rule) bool {
+		stale := s.owns(r.Name) && !slices.ContainsFunc(s.rules, func(w wantedRule) bool { return strings.EqualFold(w.name, *r.Name) })
+		if stale {
+			e.did("remove the rule for %s", specOf(r).describe())
+		}
+		return stale
+	})
+	for _, w := range s.rules {
+		f, pool := frontends[w.family], s.pools[w.family]
+		i := slices.IndexFunc(l.LoadBalancingRules, func(r *rule) bool { return strings.EqualFold(arm.Value(r.Name), w.name) })
+		if i >= 0 && specOf(l.LoadBalancingRules[i]) == w.bound(*f.Name, pool) {
+			continue
+		} else if i >= 0 {
+			l.LoadBalancingRules[i] = w.model(l, l.LoadBalancingRules[i], *f.Name, pool)
+			e.did("change the rule for %s", w.spec.describe())
+		} else {
+			i, l.LoadBalancingRules = len(l.LoadBalancingRules), append(l.LoadBalancingRules, w.model(l, nil, *f.Name, pool))
+			e.did("add the rule for %s", w.spec.describe())
+		}
+		for _, other := range s.othersOn(l, f) {
+			if other.clashes(bindingOf(l.LoadBalancingRules[i])) {
+				return invalid("%s of the address that the Service asks for is taken by the rule %s: use another port or another address", w.spec.describe(), arm.Value(other.rule))
+			}
+		}
+	}
+	return nil
+}
+
+func (s share) setProbes(l layout, e *edited, usedShared bool) {
+	for _, w := range s.rules {
+		if w.probe == nil {
+			continue
+		}
+		switch i := slices.IndexFunc(l.Probes, func(p *probe) bool { return strings.EqualFold(arm.Value(p.Name), w.probe.name) }); {
+		case i < 0:
+			l.Probes = append(l.Probes, w.probe.model(nil))
+			e.did("add the probe of port %d", w.probe.spec.port)
+		case specOfProbe(l.Probes[i]) != w.probe.spec:
+			l.Probes[i] = w.probe.model(l.Probes[i])
+			e.did("change the probe of port %d", w.probe.spec.port)
+		}
+	}
+	used := map[string]bool{}
+	for _, r := range l.LoadBalancingRules {
+		used[nameIn(arm.Value(r.Properties).Probe)] = true
+	}
+	for _, t := range s.targets {
+		// The official provider may have made it though no rule uses it.
+		if s.local() {
+			used[strings.ToLower(s.localProbeName(t.family))] = true
+		}
+	}
+	l.Probes = slices.DeleteFunc(l.Probes, func(p *probe) bool {
+		stale := !used[lower(p.Name)] && (s.owns(p.Name) || usedShared && lower(p.Name) == sharedProbeName)
+		if stale {
+			e.did("remove the probe of port %d", specOfProbe(p).port)
+		}
+		return stale
+	})
+}

@@ -1,0 +1,233 @@
+package balancer
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore/to"
+	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/network/armnetwork/v8"
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/azure/internal/annotation"
+	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/azure/internal/arm"
+)
+
+func familyOf(ip *publicIP) v1.IPFamily {
+	if strings.EqualFold(string(arm.Value(arm.Value(ip.Value.Properties).PublicIPAddressVersion)), "IPv6") {
+		return v1.IPv6Protocol
+	}
+	return v1.IPv4Protocol
+}
+
+// holderOf returns the frontend, NIC configuration or gateway that has a public IP, if any does.
+func holderOf(ip *publicIP) arm.ID {
+	p := arm.Value(ip.Value.Properties)
+	if gateway := arm.Of(arm.Value(p.NatGateway).ID); gateway != "" {
+		return gateway
+	}
+	return arm.Of(arm.Value(p.IPConfiguration).ID)
+}
+
+// publicTarget chooses the public IP of a family. The stored one is nil if it is to be made.
+func (d *decider) publicTarget(family v1.IPFamily) (id arm.ID, stored *publicIP, err error) {
+	if pin := d.Pin(family); pin.Name != "" || pin.Address.IsValid() {
+		stored, err = d.pinned(family, pin)
+		return arm.Value(stored).ID, stored, err
+	}
+	// A name that derives from the UID is the Service's, whichever suffix it has.
+	fits := func(ip *publicIP) bool {
+		prefix := arm.Of(arm.Value(arm.Value(ip.Value.Properties).PublicIPPrefix).ID)
+		return familyOf(ip) == family && ip.ID.Within(d.publicIPGroup()) && prefix.Is(arm.ID(d.Pin(family).PrefixID)) &&
+			(d.namesPublicIP(ip.ID.Name()) || strings.EqualFold(ip.ID.Name(), d.publicIPName(family)) && (d.marked(ip.Value.Tags) || d.listedIn(ip.Value.Tags)))
+	}
+	for _, f := range d.frontendsIn(d.seen.layout(false)) {
+		switch current := d.seen.publicIP(publicIPOf(f)); {
+		case current == nil || familyOf(current) != family:
+		case fits(current) || current.ID.Is(d.publicIPGroup().Network("publicIPAddresses", d.publicIPName(family))):
+			return current.ID, current, nil
+		case !d.AllowAddressChange && slices.Contains(d.announced(), addressOf(current)):
+			d.notice(true, "the Service keeps its address %s, of the public IP %s, though its annotations now mean a new one: name that public IP or its address to keep it, or set %s to true to give it up",
+				addressOf(current), current.ID.Name(), annotation.AllowAddressChange)
+			return current.ID, current, nil
+		}
+	}
+	if stored = find(d.seen.publicIPs, fits); stored != nil {
+		return stored.ID, stored, nil
+	}
+	named := func(name string) arm.ID { return d.publicIPGroup().Network("publicIPAddresses", name) }
+	return named(freeName(d.publicIPName(family), func(name string) bool {
+		return d.seen.publicIP(named(name)) != nil || slices.ContainsFunc(d.targets, func(t target) bool { return t.publicIP.Is(named(name)) })
+	})), nil, nil
+}
+
+func (d *decider) pinned(family v1.IPFamily, pin *annotation.Pin) (*publicIP, error) {
+	group, what := d.publicIPGroup(), pin.Name
+	ip := d.seen.publicIP(group.Network("publicIPAddresses", pin.Name))
+	if pin.Name == "" {
+		what, ip = pin.Address.String(), find(d.seen.publicIPs, func(ip *publicIP) bool { return addressOf(ip) == pin.Address && ip.ID.Within(group) })
+	}
+	switch {
+	case ip == nil:
+		return nil, invalid("%s is %s, but the group %s has no such public IP: create it, or name its group in %s", pin.Source, what, group.Name(), annotation.PublicIPGroup)
+	case familyOf(ip) != family:
+		return nil, invalid("%s is %s, which is an %s address: name an %s one", pin.Source, what, familyOf(ip), family)
+	case strings.EqualFold(string(arm.Value(arm.Value(ip.Value.SKU).Name)), "Basic"):
+		return nil, invalid("%s is %s, which has the Basic SKU: upgrade it to Standard", pin.Source, what)
+	case holderOf(ip) != "" && !holderOf(ip).Within(d.seen.sides[false].id):
+		return nil, invalid("%s is %s, which is in use by %s: free it, or name another", pin.Source, what, holderOf(ip))
+	}
+	return ip, nil
+}
+
+// decidePublicIP plans the making or the upkeep of one.
+func (d *decider) decidePublicIP(family v1.IPFamily, id arm.ID, stored *publicIP) {
+	changes := []string{"create the public IP " + id.Name()}
+	if stored != nil {
+		var refusals []string
+		changes, refusals = d.keepUp(stored, stored.Draft(), d.sharesFrontend(id))
+		for _, refusal := range refusals {
+			d.notice(true, "%s", refusal)
+		}
+		if d.public[family] = addressOf(stored); stored.Failed() {
+			changes = append(changes, "provision the public IP "+id.Name()+" again")
+		}
+		if len(changes) == 0 && !stored.Busy() {
+			return
+		}
+	}
+	shared := d.sharesFrontend(id)
+	d.add(changes, func(ctx context.Context, r *run) error {
+		return arm.Retry(ctx, func() error {
+			ip, err := arm.Settled[armnetwork.PublicIPAddress](ctx, r.client, id)
+			if err != nil {
+				return err
+			}
+			draft, write := ip.Draft(), ip.Failed()
+			if ip != nil {
+				changes, _ := d.keepUp(ip, draft, shared)
+				write = write || len(changes) > 0
+			} else if stored != nil {
+				return fmt.Errorf("the public IP %s has just been deleted", id.Name())
+			} else {
+				zones, err := r.zones(ctx)
+				if err != nil {
+					return err
+				}
+				draft, write = d.newPublicIP(family, zones), true
+			}
+			if write {
+				ip, err = arm.Put(ctx, r.client, id, ip, draft)
+			}
+			r.public[family] = addressOf(ip)
+			return err
+		})
+	})
+}
+
+func (d *decider) sharesFrontend(id arm.ID) bool {
+	l := d.seen.layout(false)
+	f := d.frontendFor(l, target{publicIP: id})
+	return f != nil && slices.ContainsFunc(d.othersOn(l, f), func(b binding) bool { return ofAService(arm.Value(b.rule)) })
+}
+
+func (r *request) newPublicIP(family v1.IPFamily, zones []string) *armnetwork.PublicIPAddress {
+	p := &armnetwork.PublicIPAddressPropertiesFormat{
+		PublicIPAllocationMethod: new(armnetwork.IPAllocationMethodStatic), PublicIPAddressVersion: new(armnetwork.IPVersion(family)), IPTags: r.ipTags(),
+	}
+	ip := &armnetwork.PublicIPAddress{
+		Location: &r.settings.Location, ExtendedLocation: r.edgeZone(), Properties: p,
+		SKU: &armnetwork.PublicIPAddressSKU{Name: new(armnetwork.PublicIPAddressSKUNameStandard)},
+	}
+	if len(zones) > 0 {
+		ip.Zones = to.SliceOfPtrs(zones...)
+	}
+	if id := r.Pin(family).PrefixID; id != "" {
+		p.PublicIPPrefix = &armnetwork.SubResource{ID: &id}
+	}
+	r.mark(&ip.Tags)
+	arm.ApplyTags(&ip.Tags, r.publicIPTags(), nil)
+	setOfficial(&ip.Tags, serviceTags, r.key())
+	setOfficial(&ip.Tags, clusterTags, r.cluster)
+	if label := arm.Value(r.DNSLabel); label != "" {
+		p.DNSSettings = &armnetwork.PublicIPAddressDNSSettings{DomainNameLabel: &label}
+		setOfficial(&ip.Tags, labelTags, r.key())
+	}
+	return ip
+}
+
+func (r *request) publicIPTags() map[string]string {
+	tags := map[string]string{}
+	maps.Copy(tags, r.settings.Tags.Wanted)
+	for key, value := range r.PublicIPTags {
+		maps.DeleteFunc(tags, func(other, _ string) bool { return strings.EqualFold(other, key) })
+		tags[key] = value
+	}
+	return tags
+}
+
+func (r *request) ipTags() []*armnetwork.IPTag {
+	tags := []*armnetwork.IPTag{}
+	for _, kind := range slices.Sorted(maps.Keys(r.IPTags)) {
+		tags = append(tags, &armnetwork.IPTag{IPTagType: &kind, Tag: new(r.IPTags[kind])})
+	}
+	return tags
+}
+
+func sameIPTags(a, b []*armnetwork.IPTag) bool {
+	texts := func(tags []*armnetwork.IPTag) (texts []string) {
+		for _, tag := range present(tags) {
+			texts = append(texts, lower(tag.IPTagType)+"="+lower(tag.Tag))
+		}
+		return slices.Sorted(slices.Values(texts))
+	}
+	return slices.Equal(texts(a), texts(b))
+}
+
+// keepUp changes the draft of a public IP that exists. Of the Services that share one, the
+// first sets its tags, or each would undo the other's.
+func (r *request) keepUp(stored *publicIP, draft *armnetwork.PublicIPAddress, shared bool) (changes, refusals []string) {
+	const longestTag = 256
+	name, managed := stored.ID.Name(), r.manages(stored)
+	draft.Properties = new(arm.Value(draft.Properties))
+	if listed := strings.Join(append(users(draft.Tags), r.key()), ","); managed && !r.listedIn(draft.Tags) && len(listed) <= longestTag {
+		setOfficial(&draft.Tags, serviceTags, listed)
+		r.mark(&draft.Tags)
+		changes = append(changes, "add the Service to the tags of the public IP "+name)
+	} else if managed && !r.listedIn(draft.Tags) {
+		refusals = append(refusals, fmt.Sprintf("the tag %s of the public IP %s has no room for this Service, so the address may outlive its last user: remove that tag to make the address your own", serviceTags[0], name))
+	}
+	first := managed && r.isKey(users(draft.Tags)[0])
+	if first && arm.ApplyTags(&draft.Tags, r.publicIPTags(), r.settings.Tags.System) {
+		changes = append(changes, "set the tags of the public IP "+name)
+	}
+	switch {
+	case !first || r.IPTags == nil || sameIPTags(draft.Properties.IPTags, r.ipTags()):
+	case r.settings.Balancers.MutableIPTags:
+		draft.Properties.IPTags = r.ipTags()
+		changes = append(changes, "set the IP tags of the public IP "+name)
+	default:
+		refusals = append(refusals, fmt.Sprintf("%s is not applied, since that takes a new address: undo the edit, create the Service again, or set enableIPTagMutationForExistingPublicIP in the cloud config", annotation.IPTags))
+	}
+
+	dns, owner := arm.Value(draft.Properties.DNSSettings), arm.Tag(draft.Tags, labelTags...)
+	switch label := lower(dns.DomainNameLabel); {
+	case r.DNSLabel == nil || label == *r.DNSLabel:
+	case label != "" && !r.isKey(owner) && (owner != "" && (managed || shared) || shared && !managed):
+		refusals = append(refusals, fmt.Sprintf("%s is not applied, since the public IP %s has the label %s and another Service uses it: give that label, or remove the annotation", annotation.DNSLabel, name, label))
+	case *r.DNSLabel == "":
+		if draft.Properties.DNSSettings = nil; managed {
+			setOfficial(&draft.Tags, labelTags, "")
+		}
+		changes = append(changes, "remove the DNS label of the public IP "+name)
+	default:
+		dns.DomainNameLabel, dns.Fqdn = r.DNSLabel, nil
+		if draft.Properties.DNSSettings = &dns; managed {
+			setOfficial(&draft.Tags, labelTags, r.key())
+		}
+		changes = append(changes, "set the DNS label of the public IP "+name)
+	}
+	return changes, refusals
+}

@@ -1,0 +1,222 @@
+package balancer
+
+import (
+	"context"
+	"maps"
+	"net/netip"
+	"slices"
+
+	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/network/armnetwork/v8"
+
+	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/azure/internal/annotation"
+	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/azure/internal/arm"
+	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/azure/internal/firewall"
+)
+
+// A security rule does not say whose an address or a port is. The balancer's rules and the
+// Service's status do, so each is closed before its last record goes:
+//
+//  1. before the balancer is written, the ports and addresses that only its rules record;
+//  2. after that, the wanted ones are opened;
+//  3. once the new address has backends, those in the status, which clients still use.
+
+func without[T comparable](all, less []T) []T {
+	return slices.DeleteFunc(slices.Clone(all), func(item T) bool { return slices.Contains(less, item) })
+}
+
+// oldPorts returns the frontend ports of the Service's rules, and the node ports of those
+// that have no floating IP.
+func (d *decider) oldPorts() (front, back []firewall.Port) {
+	for internal := range d.seen.sides {
+		for _, r := range d.rulesIn(d.seen.layout(internal)) {
+			spec := specOf(r)
+			if front = append(front, firewall.Port{Protocol: firewallProtocol(spec.protocol), Number: spec.frontPort}); !spec.floating {
+				back = append(back, firewall.Port{Protocol: firewallProtocol(spec.protocol), Number: spec.backPort})
+			}
+		}
+	}
+	return front, back
+}
+
+// onFrontend gives up the ports that are the Service's to give up: all that are open, if no
+// other Service has the address.
+func (d *decider) onFrontend(l layout, f *frontend, address netip.Addr, ports []firewall.Port) firewall.Claim {
+	others := slices.DeleteFunc(d.othersOn(l, f), func(b binding) bool { return !ofAService(arm.Value(b.rule)) })
+	claim := firewall.Claim{Addresses: []netip.Addr{address}, OwnsDenial: true}
+	ip := d.seen.publicIP(publicIPOf(f))
+	if len(others) == 0 && d.seen.group != nil && (ip == nil || len(slices.DeleteFunc(users(ip.Value.Tags), d.isKey)) == 0) && (d.owns(f.Name) || ofAService(arm.Value(f.Name)) && d.usesAlready(f)) {
+		claim.Closed = firewall.Read(arm.Value(d.seen.group.Value.Properties).SecurityRules).PortsOf(address)
+		return claim
+	}
+	claim.OwnsDenial = len(others) == 0
+	claim.Closed = slices.DeleteFunc(slices.Clone(ports), func(port firewall.Port) bool {
+		return slices.ContainsFunc(others, func(b binding) bool { return b.first == port.Number && firewallProtocol(b.protocol) == port.Protocol })
+	})
+	return claim
+}
+
+func (d *decider) usesAlready(f *frontend) bool {
+	return slices.ContainsFunc(slices.Concat(d.frontendsIn(d.seen.layout(false)), d.frontendsIn(d.seen.layout(true))), func(used *frontend) bool {
+		return lower(used.Name) == lower(f.Name)
+	})
+}
+
+// frontendAt returns the frontend of either balancer that has an address, or nil.
+func (d *decider) frontendAt(address netip.Addr) (layout, *frontend) {
+	ip := find(d.seen.publicIPs, func(ip *publicIP) bool { return addressOf(ip) == address })
+	l := d.seen.layout(ip == nil)
+	return l, find(l.FrontendIPConfigurations, func(f *frontend) bool {
+		return ip != nil && publicIPOf(f).Is(ip.ID) || privateAddressOf(f) == address
+	})
+}
+
+// additional leaves out addresses that are on our balancers, whose rules their Services decide.
+func (d *decider) additional() []netip.Addr {
+	return slices.DeleteFunc(slices.Clone(d.AdditionalIPs), func(address netip.Addr) bool {
+		_, f := d.frontendAt(address)
+		return f != nil
+	})
+}
+
+// closings returns the claims of the first step and of the third.
+func (d *decider) closings() (early, late []firewall.Claim) {
+	front, back := d.ports()
+	oldFront, oldBack := d.oldPorts()
+	staying := slices.Concat(d.addressesIn(d.seen.layout(d.Internal), d.public), d.additional())
+	if len(d.targets) == 0 {
+		staying = nil
+	}
+	addresses := d.announced()
+	for internal := range d.seen.sides {
+		for _, f := range d.frontendsIn(d.seen.layout(internal)) {
+			addresses = append(addresses, d.seen.address(f))
+		}
+	}
+	addresses = append(addresses, d.additional()...)
+	slices.SortFunc(addresses, netip.Addr.Compare)
+	for _, address := range without(slices.Compact(addresses), []netip.Addr{{}}) {
+		all := firewall.Claim{Addresses: []netip.Addr{address}, Closed: slices.Concat(front, oldFront, back, oldBack), OwnsDenial: true}
+		l, f := d.frontendAt(address)
+		if f != nil {
+			all = d.onFrontend(l, f, address, slices.Concat(front, oldFront))
+		}
+		stale := firewall.Claim{Addresses: all.Addresses, Closed: without(all.Closed, slices.Concat(front, back)), Deny: d.denies()}
+		switch stays := slices.Contains(staying, address); {
+		case !stays && (len(d.targets) == 0 || !slices.Contains(d.announced(), address)):
+			early = append(early, all)
+			continue
+		case !stays:
+			late = append(late, all)
+		case f != nil && all.OwnsDenial && d.owns(f.Name) && len(users(arm.Value(arm.Value(d.seen.publicIP(publicIPOf(f))).Value).Tags)) < 2:
+			// Whatever is open on it can be found again.
+			continue
+		}
+		if len(stale.Closed) > 0 {
+			early = append(early, stale)
+		}
+	}
+	nodes := firewall.Claim{Addresses: slices.Concat(d.seen.backends, d.seen.idle), Closed: slices.Concat(oldBack, back)}
+	if len(d.targets) > 0 {
+		nodes.Closed = without(oldBack, back)
+	}
+	if len(nodes.Closed) > 0 {
+		early = append(early, nodes)
+	}
+	return early, late
+}
+
+// openings returns the claims of the second step, given the balancer once it is written.
+func (d *decider) openings(l layout, public addresses) (claims []firewall.Claim) {
+	front, back := d.ports()
+	extra := firewall.Claim{Addresses: d.additional(), Closed: slices.Concat(front, back)}
+	backends := firewall.Claim{Addresses: d.seen.backends, Closed: back}
+	for _, t := range d.targets {
+		if f := d.frontendFor(l, t); f != nil && t.addressIn(f, public).IsValid() {
+			claim := d.onFrontend(l, f, t.addressIn(f, public), front)
+			if !d.NoFirewall && !d.NoFloatingIP {
+				claim.Open, claim.Deny = front, d.denies()
+			}
+			claims = append(claims, claim)
+		}
+	}
+	switch {
+	case d.NoFirewall:
+	case d.NoFloatingIP:
+		extra.Open, extra.Deny, backends.Open, backends.Deny = back, d.denies(), back, d.denies()
+	default:
+		extra.Open, extra.Deny = front, d.denies()
+	}
+	return append(claims, extra, backends, firewall.Claim{Addresses: d.seen.idle, Closed: back})
+}
+
+// secure changes a draft of the security group, but no rule of it in place.
+func (d *decider) secure(draft *securityGroup, claims []firewall.Claim) (changes []string, err error) {
+	p := new(arm.Value(draft.Properties))
+	rules := firewall.Read(p.SecurityRules)
+	for _, claim := range claims {
+		rules.Apply(d.access(), claim)
+	}
+	// Such a rule would keep open what has just been closed.
+	if len(rules.Changes()) > 0 || len(d.targets) == 0 {
+		rules.DropLegacy(d.prefix)
+	}
+	if changes = rules.Changes(); len(changes) > 0 {
+		p.SecurityRules, err = rules.Rules()
+		p.SecurityRules = append([]*armnetwork.SecurityRule{}, p.SecurityRules...)
+	}
+	draft.Properties, draft.Tags = p, maps.Clone(draft.Tags)
+	// Clusters that share the group may disagree on a tag, so that alone causes no write.
+	tags := d.settings.Tags
+	lacking := slices.ContainsFunc(slices.Collect(maps.Keys(tags.Wanted)), func(key string) bool { return !arm.DeleteTag(maps.Clone(draft.Tags), key) })
+	if len(d.targets) > 0 && (len(changes) > 0 || lacking) && arm.ApplyTags(&draft.Tags, tags.Wanted, tags.System) {
+		changes = append(changes, "set the security group's tags")
+	}
+	return changes, err
+}
+
+// decideSecurity plans one of the three steps. The claims are asked for again when it is
+// applied, since an address may be known only then.
+func (d *decider) decideSecurity(claims func(*run) []firewall.Claim, always bool) error {
+	if d.seen.group == nil || d.holdsPublic {
+		return nil
+	}
+	changes, err := d.secure(d.securityDraft, claims(&run{layout: d.after[d.Internal], public: d.public}))
+	if err != nil || len(changes) == 0 && !always {
+		return err
+	}
+	if len(changes) == 0 && d.seen.group.Failed() {
+		changes = []string{"provision the security group again"}
+	}
+	d.add(changes, func(ctx context.Context, r *run) error {
+		if len(changes) == 0 && !r.edited && !d.seen.group.Busy() {
+			return nil
+		}
+		wanted := claims(r)
+		_, err := r.group.Edit(ctx, d.key(), func(draft *securityGroup) (bool, error) {
+			if draft.ID == nil {
+				return false, d.lacksGroup()
+			}
+			changes, err := d.secure(draft, wanted)
+			return len(changes) > 0, err
+		})
+		return err
+	})
+	return err
+}
+
+func (d *decider) lacksGroup() error {
+	group := d.settings.Network.SecurityGroup
+	return invalid("the security group %s does not exist in %s: create it, correct securityGroupName in the cloud config, or set %s to true", group.Name, group.Group, annotation.NoFirewall)
+}
+
+// checkGroup fails before any write if the Service's rules have no place to go.
+func (d *decider) checkGroup() error {
+	access := d.access()
+	switch {
+	case d.seen.group != nil || d.NoFirewall || len(access.Tags)+len(access.Ranges) == 0 && !d.denies():
+		return nil
+	case d.settings.Network.SecurityGroup.Name == "":
+		return invalid("the Service needs security rules: set securityGroupName in the cloud config, or %s to true", annotation.NoFirewall)
+	}
+	return d.lacksGroup()
+}
