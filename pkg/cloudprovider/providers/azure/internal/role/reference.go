@@ -19,7 +19,7 @@ func Reference(loops ...Loop) string {
 				official = "yes"
 			}
 			for _, need := range usesOf(loop, action) {
-				fmt.Fprintf(&page, "| `%s` | %s | %s | %s |\n", action, official, cell(need.When, "Always."), cell(need.Without, "The call fails."))
+				fmt.Fprintf(&page, "| `%s` | %s | %s | %s |\n", action, official, cell(when(need)), cell(cmp.Or(need.Without, "The call fails")))
 			}
 		}
 	}
@@ -44,8 +44,14 @@ func usesOf(loop Loop, action string) []Need {
 	return uses
 }
 
-// cell makes a phrase a sentence that fits in a table.
-func cell(text, otherwise string) string {
-	text = strings.TrimSuffix(cmp.Or(text, otherwise), ".") + "."
-	return strings.ReplaceAll(text, "|", `\|`)
+func when(need Need) string {
+	if need.When == "" {
+		return "Always"
+	}
+	return "If " + need.When
+}
+
+// cell ends a sentence, and fits it in a table.
+func cell(text string) string {
+	return strings.ReplaceAll(strings.TrimSuffix(text, "."), "|", `\|`) + "."
 }

@@ -18,10 +18,10 @@ const (
 
 func examples() []role.Loop {
 	return []role.Loop{
-		{Name: "route", Needs: []role.Need{{Action: readTables, When: "A table exists"}, {Action: strings.ToLower(readTables)}}},
+		{Name: "route", Needs: []role.Need{{Action: readTables, When: "a table exists"}, {Action: strings.ToLower(readTables)}}},
 		{Name: "volume", Needs: []role.Need{
 			{Action: readSizes, Without: "No limit | no warning."},
-			{Action: writeDisks, When: "A claim is new"}, {Action: writeDisks, When: "A claim grows."}, {Action: writeDisks, When: "A claim is new"},
+			{Action: writeDisks, When: "a claim is new"}, {Action: writeDisks, When: "a claim grows."}, {Action: writeDisks, When: "a claim is new"},
 			{Action: strings.ToUpper(readTables)},
 		}},
 	}
@@ -54,8 +54,8 @@ func TestTheReferenceHasARowForEachDistinctUse(t *testing.T) {
 		"## The route loop",
 		"| `" + readTables + "` | yes | Always. | The call fails. |",
 		"## The volume loop",
-		"| `" + writeDisks + "` | yes | A claim is new. | The call fails. |",
-		"| `" + writeDisks + "` | yes | A claim grows. | The call fails. |",
+		"| `" + writeDisks + "` | yes | If a claim is new. | The call fails. |",
+		"| `" + writeDisks + "` | yes | If a claim grows. | The call fails. |",
 		"| `" + readSizes + "` | no | Always. | No limit \\| no warning. |",
 		"| `" + strings.ToUpper(readTables) + "` | yes | Always. | The call fails. |",
 		"## All loops",
