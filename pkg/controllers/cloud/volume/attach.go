@@ -16,6 +16,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/tropopause/tropopause/internal/cloud"
+	"github.com/tropopause/tropopause/internal/neighbours"
 	"github.com/tropopause/tropopause/internal/patch"
 	"github.com/tropopause/tropopause/pkg/cloudprovider"
 	"github.com/tropopause/tropopause/pkg/manager"
@@ -97,7 +98,7 @@ func (c *controller) attach(ctx context.Context, attachment *storagev1.VolumeAtt
 		return fmt.Errorf("adding the finalizer: %w", err)
 	}
 
-	device, err := c.disks.Attach(ctx, target)
+	device, err := c.disks.Attach(neighbours.With(ctx, c.metadataBeside(attachment)), target)
 	if err != nil {
 		return fmt.Errorf("attaching disk %s to Node %s: %w", target.VolumeID, node.Name, err)
 	}
@@ -108,6 +109,16 @@ func (c *controller) attach(ctx context.Context, attachment *storagev1.VolumeAtt
 		return fmt.Errorf("recording the attachment: %w", err)
 	}
 	return nil
+}
+
+// metadataBeside returns that of the Node's other attachments, whatever their driver.
+func (c *controller) metadataBeside(attachment *storagev1.VolumeAttachment) (metadata []map[string]string) {
+	for _, other := range c.attachmentsByNode.Get(attachment.Spec.NodeName) {
+		if other.Name != attachment.Name {
+			metadata = append(metadata, other.Status.AttachmentMetadata)
+		}
+	}
+	return metadata
 }
 
 func (c *controller) detach(ctx context.Context, attachment *storagev1.VolumeAttachment) error {

@@ -95,3 +95,25 @@ func TestEveryUnsupportedFieldIsNamedAtOnce(t *testing.T) {
 		}
 	}
 }
+
+func TestTheOlderFSTypeCountsUnlessItContradictsTheNewer(t *testing.T) {
+	claim, class := &v1.PersistentVolumeClaim{}, &storagev1.StorageClass{Parameters: map[string]string{"FSTYPE": "XFS"}}
+	if got := volumeFor("ours", claim, class, &cloudprovider.Volume{}).Spec.CSI.FSType; got != "xfs" {
+		t.Errorf("the filesystem is %q", got)
+	}
+	for newer, refused := range map[string]bool{"xfs": false, "ext4": true} {
+		class.Parameters[fsTypeParameter] = newer
+		if _, err := requestFor(claim, class); (err != nil) != refused {
+			t.Errorf("beside %s it gives %v", newer, err)
+		}
+	}
+}
+
+func TestAHolderIsKnownInAnyFormOfItsProviderID(t *testing.T) {
+	disk := cloudprovider.Owned{AttachedTo: []string{"azure:///g/sets/pool/vms/3", "azure:///g/vms/Web"}}
+	for id, want := range map[string]bool{"azure:///G/sets/pool/vms/pool_3": true, "azure:///g/vms/web": true, "azure:///g/sets/pool/vms/13": false} {
+		if got := mayHold(disk, &v1.Node{Spec: v1.NodeSpec{ProviderID: id}}); got != want {
+			t.Errorf("%s gives %t", id, got)
+		}
+	}
+}

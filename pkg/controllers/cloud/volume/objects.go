@@ -3,6 +3,7 @@ package volume
 import (
 	"context"
 	"slices"
+	"strings"
 
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -24,9 +25,14 @@ func (c *controller) handle(volume *v1.PersistentVolume) string {
 
 func (c *controller) handleKey(volume *v1.PersistentVolume) []string {
 	if handle := c.handle(volume); handle != "" {
-		return []string{handle}
+		return []string{strings.ToLower(handle)}
 	}
 	return nil
+}
+
+// volumesOn ignores letter case, as Azure's handles do. A false match only keeps a disk.
+func (c *controller) volumesOn(handle string) []*v1.PersistentVolume {
+	return c.volumesByHandle.Get(strings.ToLower(handle))
 }
 
 func volumeKey(attachment *storagev1.VolumeAttachment) []string {

@@ -172,7 +172,7 @@ func (c *controller) abandon(ctx context.Context, claim *v1.PersistentVolumeClai
 	if err != nil {
 		return fmt.Errorf("looking for a disk that the claim no longer needs: %w", err)
 	}
-	if id != "" && len(c.volumesByHandle.Get(id)) == 0 {
+	if id != "" && len(c.volumesOn(id)) == 0 {
 		if err := c.disks.Delete(ctx, id); err != nil {
 			return fmt.Errorf("deleting disk %s, which the claim no longer needs: %w", id, err)
 		}

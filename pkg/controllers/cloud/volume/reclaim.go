@@ -119,7 +119,7 @@ func (c *controller) dispose(ctx context.Context, cached *v1.PersistentVolume) e
 		// The claim's deletion wakes this volume.
 		return manager.Stuck(fmt.Errorf("the disk is kept, since claim %s/%s still exists: delete the claim, or set the reclaim policy to Retain", ref.Namespace, ref.Name))
 	}
-	for _, other := range c.volumesByHandle.Get(handle) {
+	for _, other := range c.volumesOn(handle) {
 		if other.Name != volume.Name {
 			return manager.Stuck(fmt.Errorf("disk %s is kept, since volume %s refers to it too: set this one's reclaim policy to Retain", handle, other.Name))
 		}

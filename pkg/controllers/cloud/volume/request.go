@@ -69,10 +69,23 @@ func requestFor(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) 
 			refuse(key != fsTypeParameter, fmt.Sprintf("parameter %s of StorageClass %s", key, class.Name), "remove it")
 		}
 	}
+	if older, given := olderFSType(class), class.Parameters[fsTypeParameter]; older != "" && given != "" && !strings.EqualFold(older, given) {
+		problems = append(problems, fmt.Errorf("parameters fsType and %s of StorageClass %s differ: remove one", fsTypeParameter, class.Name))
+	}
 	if request.LimitBytes > 0 && request.LimitBytes < request.Bytes {
 		problems = append(problems, errors.New("spec.resources.limits.storage is below the request: raise or remove it"))
 	}
 	return request, errors.Join(problems...)
+}
+
+// olderFSType is the parameter fsType, which counts if the provider accepts it.
+func olderFSType(class *storagev1.StorageClass) string {
+	for key, value := range class.Parameters {
+		if strings.EqualFold(strings.TrimSpace(key), "fsType") {
+			return strings.ToLower(strings.TrimSpace(value))
+		}
+	}
+	return ""
 }
 
 // populatedElsewhere is true of a claim that a volume populator fills and binds.
@@ -107,7 +120,7 @@ func volumeFor(driver string, claim *v1.PersistentVolumeClaim, class *storagev1.
 	}
 	if !isBlock(claim) {
 		// The kubelet applies a pod's fsGroup only to a volume that names its filesystem.
-		volume.Spec.CSI.FSType = cmp.Or(class.Parameters[fsTypeParameter], "ext4")
+		volume.Spec.CSI.FSType = cmp.Or(class.Parameters[fsTypeParameter], olderFSType(class), "ext4")
 	}
 	if disk.Region != "" {
 		metav1.SetMetaDataLabel(&volume.ObjectMeta, v1.LabelTopologyRegion, disk.Region)

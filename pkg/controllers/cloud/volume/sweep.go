@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path"
 	"slices"
+	"strings"
 
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -32,12 +32,12 @@ func (c *controller) sweep(ctx context.Context, _ struct{}) error {
 	disks := map[string]cloudprovider.Owned{}
 	for _, resource := range owned {
 		if resource.Kind == cloudprovider.OwnedVolume {
-			disks[resource.ID] = resource
+			disks[strings.ToLower(resource.ID)] = resource
 		}
 	}
 	for _, attachment := range attachments {
 		node, _ := c.nodes.Get(attachment.Spec.NodeName)
-		disk, listed := disks[c.recorded(attachment).VolumeID]
+		disk, listed := disks[strings.ToLower(c.recorded(attachment).VolumeID)]
 		if listed && c.cloud.Owns(node) && !mayHold(disk, node) {
 			c.loose.Store(attachment.UID, true)
 			c.attachmentWorker.AddBackground(attachment.Name)
@@ -45,7 +45,7 @@ func (c *controller) sweep(ctx context.Context, _ struct{}) error {
 	}
 	var failures []error
 	for id, disk := range disks {
-		for _, volume := range c.volumesByHandle.Get(id) {
+		for _, volume := range c.volumesOn(id) {
 			// With the finalizer on, the volume's own sync is about to set the mark.
 			if disk.Retained || volume.Spec.PersistentVolumeReclaimPolicy != v1.PersistentVolumeReclaimRetain || hasFinalizer(volume, deletionFinalizer) {
 				continue
@@ -60,5 +60,7 @@ func (c *controller) sweep(ctx context.Context, _ struct{}) error {
 // than the provider's own. A false match costs no repair: the disk is then attached to
 // another instance, from which it would never be taken.
 func mayHold(disk cloudprovider.Owned, node *v1.Node) bool {
-	return slices.ContainsFunc(disk.AttachedTo, func(id string) bool { return path.Base(id) == path.Base(node.Spec.ProviderID) })
+	// Azure also writes an instance as SET_ID, and in any letter case.
+	last := func(id string) string { return strings.ToLower(id[strings.LastIndexAny(id, "/_")+1:]) }
+	return slices.ContainsFunc(disk.AttachedTo, func(id string) bool { return last(id) == last(node.Spec.ProviderID) })
 }
