@@ -122,8 +122,10 @@ func (r *round[T]) settle(ctx context.Context, edits []*edit[T]) {
 		}
 		r.wrote = true
 		if result, err = r.write(ctx, base, draft); FailedLate(err) && base != nil && len(changers) > 0 {
-			if undoErr := r.takeBack(ctx, base, draft); undoErr != nil {
+			if undoErr := r.takeBack(ctx, base, draft); Refused(undoErr) || FailedLate(undoErr) {
 				// Not wrapped: with the resource still broken, halving would prove nothing.
+				return fmt.Errorf("%s; and in taking that back: %s", err.Error(), undoErr.Error())
+			} else if undoErr != nil {
 				return fmt.Errorf("%s; and in taking that back: %w", err.Error(), undoErr)
 			}
 		}
