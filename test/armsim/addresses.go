@@ -155,6 +155,9 @@ func (s *Server) preparePublicIP(w *write) error {
 	case At(w.body, "properties.ipAddress") != nil && (!address.IsValid() || holder != nil && holder != w.old):
 		return invalid("InvalidIPAddress", "The ipAddress %v is no address, or is taken.", At(w.body, "properties.ipAddress"))
 	}
+	if says(w.body, "sku.name", "Standard") {
+		fill(w.body, properties(`{"ddosSettings":{"protectionMode":"VirtualNetworkInherited"}}`))
+	}
 	Set(w.body, "properties.dnsSettings.fqdn", nil)
 	if At(w.body, "properties.dnsSettings.domainNameLabel") == nil {
 		return nil
@@ -198,7 +201,7 @@ func (s *store) nextPublic(from netip.Prefix) netip.Addr {
 }
 
 func (s *Server) concludePublicIP(r *resource) error {
-	if At(r.body, "properties.ipAddress") != nil {
+	if At(r.body, "properties.ipAddress") != nil || says(r.body, "properties.publicIPAllocationMethod", "Dynamic") {
 		return nil
 	}
 	var address netip.Addr

@@ -28,6 +28,7 @@ func objectOf(body any) (Object, error) {
 // It is checked, completed and, for Compute, merged like a client's PUT. Unlike that, it may
 // omit the location, and may set what the server usually does: an ipAddress, a dynamic
 // privateIPAddress, an instanceView's power state and fault domain, or a new instance of a set.
+// A public IP is Standard and Static unless it says otherwise, where a client's is Basic.
 func (s *Server) Put(id string, body any) error {
 	sent, err := objectOf(body)
 	if err != nil {

@@ -39,7 +39,7 @@ func (s *Server) prepareDisk(w *write) error {
 		if original == nil {
 			return fail(http.StatusNotFound, "NotFound", "There is no source %s.", source)
 		}
-		fill(w.body, Object{"properties": Object{"diskSizeGB": At(original, diskSize)}})
+		fill(w.body, Object{"properties": Object{"diskSizeGB": At(original, diskSize), "creationData": Object{"sourceUniqueId": At(original, "properties.uniqueId")}}})
 		if whole(w.body, diskSize) < whole(original, diskSize) {
 			return invalid("InvalidParameter", "A copy cannot be smaller than its source.").about("diskSizeGB")
 		}
@@ -78,8 +78,18 @@ func (s *Server) concludeDisk(r *resource) {
 		Set(body, "properties.diskSizeBytes", number(whole(body, diskSize)<<30))
 		if r.kind == diskKind {
 			fill(body, Object{"properties": Object{"diskIOPSReadWrite": number(500), "diskMBpsReadWrite": number(60)}})
+		} else {
+			fill(body, properties(`{"incremental":false,"snapshotAccessState":"Available"}`))
 		}
 	})
+}
+
+// trimDiskReply leaves little but what was sent, as in the first reply to a disk's write.
+func trimDiskReply(body, sent Object) {
+	maps.DeleteFunc(object(body, "properties"), func(key string, _ any) bool {
+		return object(sent, "properties")[key] == nil && key != "provisioningState" && key != "diskSizeBytes"
+	})
+	Set(body, "properties.creationData.sourceUniqueId", nil)
 }
 
 // holders are the machines that a disk is attached to.

@@ -56,9 +56,11 @@ var nicShape = shape{
 var publicIPShape = shape{
 	name: "Microsoft.Network/publicIPAddresses", shown: "ipConfiguration natGateway",
 	kept: "properties.resourceGuid properties.ipAddress", fixed: "zones properties.publicIPAddressVersion properties.publicIPPrefix.id",
-	defaults: literal(`{"sku":{"name":"Standard","tier":"Regional"},"properties":{"publicIPAddressVersion":"IPv4","publicIPAllocationMethod":"Static",
-		"idleTimeoutInMinutes":4,"ipTags":[],"ddosSettings":{"protectionMode":"VirtualNetworkInherited"}}}`),
+	defaults: literal(`{"sku":{"name":"Basic","tier":"Regional"},"properties":{"publicIPAddressVersion":"IPv4","publicIPAllocationMethod":"Dynamic","idleTimeoutInMinutes":4,"ipTags":[]}}`),
 }
+
+// usualPublicIP has the defaults of a public IP that a test, or a scale set, makes.
+var usualPublicIP = literal(`{"sku":{"name":"Standard"},"properties":{"publicIPAllocationMethod":"Static"}}`)
 
 // shapes has the kinds that are modelled. Any other is stored as it is sent.
 var shapes = map[string]shape{
@@ -101,7 +103,8 @@ var shapes = map[string]shape{
 	nicKind:         nicShape,
 	instanceNICKind: nicShape,
 	privateLinkKind: {
-		name: "Microsoft.Network/privateLinkServices", kept: "properties.resourceGuid",
+		name: "Microsoft.Network/privateLinkServices", kept: "properties.resourceGuid properties.alias",
+		defaults: properties(`{"enableProxyProtocol":false,"fqdns":[]}`),
 		children: []shape{{name: "ipConfigurations", defaults: nicShape.children[0].defaults}, {name: "privateEndpointConnections", writable: true}},
 	},
 	vmKind: {

@@ -46,6 +46,7 @@ func (s *Server) prepareMachine(w *write) error {
 		delete(w.body, "identity")
 	}
 	prepareProfile(object(w.body, "properties"))
+	fill(w.body, properties(`{"storageProfile":{"osDisk":{"deleteOption":"Detach"}}}`))
 	return s.prepareDataDisks(w)
 }
 
@@ -90,6 +91,7 @@ func (s *Server) prepareSet(w *write) error {
 	if !flexible(w.body) {
 		const most = 1000
 		fill(w.body, uniformDefaults)
+		fill(w.body, properties(`{"virtualMachineProfile":{"storageProfile":{"osDisk":{"createOption":"FromImage","caching":"None"}}}}`))
 		if Text(w.body, "sku.name") == "" || !between(w.body, "sku.capacity", 0, most) {
 			return invalid("InvalidParameter", "A uniform scale set needs sku.name, and a sku.capacity up to %d.", most).about("sku")
 		}

@@ -76,5 +76,7 @@ func (s *Server) preparePrivateLink(w *write) error {
 	if len(w.children("loadBalancerFrontendIpConfigurations")) == 0 {
 		return invalid("PrivateLinkServiceNeedsFrontend", "%s needs loadBalancerFrontendIpConfigurations.", w.id).unconfirmed()
 	}
+	alias := keyOf(nameOf(w.id)) + "." + Text(w.body, "properties.resourceGuid") + "." + Text(w.body, "location") + ".azure.privatelinkservice"
+	fill(w.body, Object{"properties": Object{"alias": alias}})
 	return s.assignPrivate(w, w.children("ipConfigurations"))
 }

@@ -51,6 +51,7 @@ func (s *Server) prepareMembers(w *write) error {
 		}
 		if w.child == "" && !w.direct && s.behaviour.BalancerPutKeepsAddresses {
 			addresses = cloneValue(append([]any{}, array(w.childBefore(pool), poolAddresses)...)).([]any)
+			fill(pool, Object{"properties": Object{"virtualNetwork": At(w.childBefore(pool), "properties.virtualNetwork")}})
 		}
 		Set(pool, poolAddresses, addresses)
 		members := s.nicMembers(id)

@@ -40,10 +40,11 @@ func referencesOf(kind string, body Object) (found []reference) {
 
 func (s *store) indexReferences(r *resource, references []reference) {
 	type edge struct{ from, field, to string }
+	const had, has = 1, 2
 	changes := map[edge]int{}
 	for _, ref := range r.references {
 		delete(s.referrers[ref.to][ref.field], ref.from)
-		changes[edge{ref.from, ref.field, ref.to}] |= 1
+		changes[edge{ref.from, ref.field, ref.to}] |= had
 	}
 	for _, ref := range references {
 		if s.referrers[ref.to] == nil {
@@ -53,13 +54,14 @@ func (s *store) indexReferences(r *resource, references []reference) {
 			s.referrers[ref.to][ref.field] = map[string]*resource{}
 		}
 		s.referrers[ref.to][ref.field][ref.from] = r
-		changes[edge{ref.from, ref.field, ref.to}] |= 2
+		changes[edge{ref.from, ref.field, ref.to}] |= has
 	}
 	r.references = references
 	for e, sides := range changes {
-		// Taking or dropping a public IP, and joining or leaving a pool, changes the ETag there.
-		if sides != 3 && (e.field == "publicIPAddress" || e.field == poolsField && isNIC(r.kind)) {
+		// Taking or dropping a public IP or a NIC, and joining or leaving a pool, changes the ETag there.
+		if sides != had|has && (e.field == "publicIPAddress" || e.field == "networkInterfaces" || e.field == poolsField && isNIC(r.kind)) {
 			if target, _ := s.find(e.to); target != nil {
+				target.used = true
 				target.touch()
 			}
 		}

@@ -185,14 +185,14 @@ func (s *Server) answerPut(call *Call, sent Object, fault Fault) (*reply, error)
 		return nil, err
 	}
 	_, existing := s.find(call.Path)
-	w, err := s.newWrite(call.Path, sent, false)
+	w, err := s.newWrite(call.Path, clone(sent), false)
 	if err != nil {
 		return nil, err
 	}
 	r, before := w.old, w.before()
 	unchanged := r != nil && r.state == succeeded && reflect.DeepEqual(before, w.body)
 	instant := !fault.lingers() && endsAtOnce(w, unchanged)
-	if !unchanged || w.kind == vmKind || w.kind == setKind {
+	if !unchanged || w.kind == vmKind {
 		r = s.accept(w)
 	}
 	state, undo := updating, func() { s.commit(r, before) }
@@ -212,6 +212,7 @@ func (s *Server) answerPut(call *Call, sent Object, fault Fault) (*reply, error)
 	isDisk := w.kind == diskKind || w.kind == snapshotKind
 	if isDisk {
 		answer.status = http.StatusAccepted
+		trimDiskReply(answer.body, sent)
 	} else if existing == nil {
 		answer.status = http.StatusCreated
 	}
@@ -277,6 +278,10 @@ func (s *Server) answerDelete(call *Call, fault Fault) (*reply, error) {
 		op.removes = true
 	}
 	answer := &reply{status: http.StatusAccepted}
+	if r.kind == nicKind && !r.used && !fault.lingers() {
+		answer.status = http.StatusOK
+		s.finish(op)
+	}
 	s.announce(answer, op, call, true)
 	return answer, nil
 }

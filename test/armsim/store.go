@@ -25,6 +25,9 @@ type resource struct {
 	operation  *operation
 	gone       bool
 
+	// used says that a NIC has been on a machine.
+	used bool
+
 	// Machines have these.
 	power       string
 	faultDomain int

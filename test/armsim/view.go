@@ -27,7 +27,13 @@ func (s *Server) view(r *resource) Object {
 		}
 	case nicKind, instanceNICKind:
 		s.showMachine(r, body)
-	case diskKind:
+	case privateLinkKind:
+		for _, configuration := range Objects(body, "properties.ipConfigurations") {
+			if says(configuration, "properties.privateIPAllocationMethod", "Dynamic") {
+				Set(configuration, "properties.privateIPAddress", nil)
+			}
+		}
+	case diskKind, snapshotKind:
 		s.showHolders(r, body)
 	}
 	r.stamp(body)

@@ -180,6 +180,9 @@ func (s *Server) normalise(w *write) error {
 			Set(w.body, path, newGUID())
 		}
 	}
+	if w.direct && (w.kind == publicIPKind || w.kind == instanceIPKind) {
+		fill(w.body, usualPublicIP)
+	}
 	fill(w.body, shape.defaults)
 	w.body["id"], w.body["name"], w.body["type"] = w.id, nameOf(w.id), cmp.Or(shape.name, typeOf(w.id))
 	w.body["location"] = regionKey(Text(w.body, "location"))
