@@ -106,7 +106,7 @@ var nodeKeys = []key{
 		apply: func(r *reader, v *value) { r.Nodes.Flexible = v.isTrue() }},
 	{name: "nodeInstanceNotFoundGracePeriodInSeconds", kind: count, fallback: "0", meaning: "A younger Node counts as existing even if ARM lacks its machine.",
 		apply: func(r *reader, v *value) { r.Nodes.NotFoundGrace = v.seconds() }},
-	{name: "putVMSSVMBatchSize", kind: count, fallback: "0", meaning: "How many instances of one scale set are written at once.",
+	{name: "putVMSSVMBatchSize", kind: count, fallback: "0", meaning: "How many instances of one scale set are written at once. 0 leaves it to the manager.",
 		apply: func(r *reader, v *value) { r.Nodes.WriteBatch = int(v.count()) }},
 }
 
