@@ -14,6 +14,7 @@ var Needs = []role.Need{
 	{Action: "Microsoft.Network/publicIPAddresses/read", When: "a VM has a public IP"},
 	{Action: "Microsoft.Compute/virtualMachineScaleSets/read", When: "vmType is vmss, or node-ipam serves a scale set"},
 	{Action: "Microsoft.Compute/virtualMachineScaleSets/virtualMachines/read", When: withUniform},
+	{Action: "Microsoft.Compute/virtualMachineScaleSets/virtualMachines/instanceView/read", When: withUniform},
 	{Action: "Microsoft.Compute/virtualMachineScaleSets/networkInterfaces/read", When: withUniform},
 	{Action: "Microsoft.Compute/virtualMachineScaleSets/publicIPAddresses/read", When: "a uniform scale set gives its instances public IPs"},
 }
