@@ -83,8 +83,9 @@ func (all objects) grants(t *testing.T) []string {
 		if !strings.HasSuffix(object.GetKind(), "RoleBinding") {
 			continue
 		}
-		binding := find[rbacv1.RoleBinding](t, all, object.GetKind(), object.GetName())
-		role := find[rbacv1.Role](t, all, binding.RoleRef.Kind, binding.RoleRef.Name)
+		beside := slices.DeleteFunc(slices.Clone(all), func(o *unstructured.Unstructured) bool { return o.GetNamespace() != object.GetNamespace() })
+		binding := find[rbacv1.RoleBinding](t, beside, object.GetKind(), object.GetName())
+		role := find[rbacv1.Role](t, beside, binding.RoleRef.Kind, binding.RoleRef.Name)
 		for _, subject := range binding.Subjects {
 			for _, permission := range access.Expand(binding.Namespace, role.Rules...) {
 				grants.Insert(fmt.Sprintf("%s/%s %+v", subject.Namespace, subject.Name, permission))

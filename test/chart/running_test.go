@@ -29,8 +29,12 @@ import (
 
 // start runs one of our programs until the test ends or stop is called.
 func (c *cluster) start(name string, args ...string) (stop func()) {
+	return c.startWith(nil, name, args...)
+}
+
+func (c *cluster) startWith(env []string, name string, args ...string) (stop func()) {
 	log := filepath.Join(c.t.TempDir(), "log")
-	child := looptest.Must(process.Start(process.Command{Name: name, Path: ours(c.t, name), Args: args, Log: log}))(c.t)
+	child := looptest.Must(process.Start(process.Command{Name: name, Path: ours(c.t, name), Args: args, Env: env, Log: log}))(c.t)
 	stop = func() {
 		if err := errors.Join(child.Err(), child.Stop()); err != nil {
 			c.t.Error(err)
