@@ -7,11 +7,12 @@ VERSION ?= $(shell git describe --tags --match 'v*' --dirty 2>/dev/null || echo 
 # Tests wait on API servers for much of their time, so more packages than cores run at once.
 TEST_JOBS ?= $(shell echo $$((2 * $$(nproc))))
 GO_TEST = go test -vet=off -p $(TEST_JOBS) -timeout 20m
-E2E_PACKAGES := test/e2e test/differential test/chaos test/chart test/dist pkg/cloudprovider/providers/aws
+E2E_PACKAGES := test/e2e test/differential test/chaos test/chart test/dist pkg/cloudprovider/providers/aws pkg/cloudprovider/providers/azure
 # These need programs of the distribution, and all but the first need root.
 SYSTEM_PACKAGES = test/chart/alerts $(sort $(dir $(shell grep -rl --include='*_test.go' '^//go:build.*realnodes' cmd internal pkg test)))
 OLDEST_KUBERNETES = $(shell sed -n 's/^\tOldestKubernetes = "\(.*\)"/\1/p' internal/programs/catalog.go)
 AWS_REFERENCE := ./pkg/cloudprovider/providers/aws/internal/reference
+AZURE_REFERENCE := ./pkg/cloudprovider/providers/azure/internal/reference
 GOLANGCI_LINT ?= $(shell CGO_ENABLED=0 go run ./hack/fetch golangci-lint)
 
 .PHONY: help build image dist run test test-e2e e2e test-race bench verify verify-format verify-vet verify-lint verify-imports verify-generated generate clean
@@ -68,11 +69,13 @@ verify-generated:
 	go mod tidy -diff
 	go run ./hack/reference -check docs/reference
 	go run $(AWS_REFERENCE) -check docs/reference
+	go run $(AZURE_REFERENCE) -check docs/reference
 	go run ./hack/manifests -check deploy
 
 generate: ## Rewrite the generated reference, RBAC and manifests.
 	go run ./hack/reference docs/reference
 	go run $(AWS_REFERENCE) docs/reference
+	go run $(AZURE_REFERENCE) docs/reference
 	go run ./hack/manifests deploy
 
 clean: ## Remove bin/ and dist/.
