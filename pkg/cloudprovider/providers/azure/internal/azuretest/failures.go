@@ -49,11 +49,12 @@ func FailEachCall(t *testing.T, story func(*testing.T, *Trial)) {
 			t.Logf("the calls were:%s", trial.Calls())
 		}
 	}
+	// This is no subtest, so that -run can pick one trial.
 	clean := new(Trial)
-	if !t.Run("no failure", func(t *testing.T) { run(t, clean) }) {
+	if run(t, clean); t.Failed() {
 		return
 	}
-	if clean.t != nil && len(clean.seen) == 0 {
+	if len(clean.seen) == 0 {
 		t.Fatal("the story makes no call after Manager")
 	}
 	// Trials mostly wait for polls, so more run at once than there are processors.
