@@ -25,6 +25,8 @@ type decider struct {
 	*request
 	plan
 	seen *observed
+	// opened are the security rules that were seen.
+	opened *firewall.Group
 
 	// targets is empty if the Service is to have nothing.
 	targets []target
@@ -39,6 +41,7 @@ type decider struct {
 func newDecider(r *request, seen *observed) *decider {
 	d := &decider{request: r, seen: seen, public: addresses{}, after: map[bool]layout{false: seen.layout(false), true: seen.layout(true)}}
 	d.securityDraft = new(arm.Value(arm.Value(seen.group).Value))
+	d.opened = firewall.Read(arm.Value(d.securityDraft.Properties).SecurityRules)
 	if r.InternalMisspelt && !r.ApplyAll && r.isIn(d.after[false]) && !r.isIn(d.after[true]) {
 		d.holdsPublic, r.Internal = true, false
 	}
@@ -82,7 +85,7 @@ func (d *decider) decide(members pools.Outcome) error {
 		return err
 	}
 	d.decideMembers(members)
-	if err := d.decideSecurity(func(*run) []firewall.Claim { return late }, false); err != nil {
+	if err := d.decideSecurity(func(r *run) []firewall.Claim { return d.leftBehind(late, r) }, false); err != nil {
 		return err
 	}
 	d.decideBalancer(!d.Internal, unwanted, other)
@@ -163,7 +166,7 @@ func (d *decider) target(family v1.IPFamily) (t target, stored *publicIP, err er
 	if t.publicIP, stored, err = d.publicTarget(family); err != nil {
 		return t, nil, err
 	}
-	reachable := family == v1.IPv4Protocol || d.seen.subnet == nil || hasFamily(d.seen.subnet, family) || slices.ContainsFunc(d.seen.backends, netip.Addr.Is6)
+	reachable := family == v1.IPv4Protocol || d.seen.subnet == nil || hasFamily(d.seen.subnet, family) || slices.ContainsFunc(d.seen.nodes.Wanted, netip.Addr.Is6)
 	if !reachable && d.frontendFor(d.after[false], t) == nil {
 		err = d.lacksFamily(family)
 	}

@@ -133,6 +133,10 @@ func (r *request) othersOn(l layout, f *frontend) []binding {
 	return slices.DeleteFunc(l.bindings(f), func(b binding) bool { return r.owns(b.rule) })
 }
 
+func (r *request) otherServicesOn(l layout, f *frontend) []binding {
+	return slices.DeleteFunc(r.othersOn(l, f), func(b binding) bool { return !ofAService(arm.Value(b.rule)) })
+}
+
 func (r *request) rulesIn(l layout) []*rule {
 	return slices.DeleteFunc(slices.Clone(l.LoadBalancingRules), func(other *rule) bool { return !r.owns(other.Name) })
 }
@@ -145,7 +149,7 @@ func (r *request) frontendsIn(l layout) []*frontend {
 		if slices.ContainsFunc(rules, func(own *rule) bool { return frontendOf(own) == lower(f.Name) }) {
 			return false
 		}
-		return !r.owns(f.Name) || slices.ContainsFunc(r.othersOn(l, f), func(b binding) bool { return ofAService(arm.Value(b.rule)) })
+		return !r.owns(f.Name) || len(r.otherServicesOn(l, f)) > 0
 	})
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/azure/internal/annotation"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/azure/internal/arm"
+	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/azure/internal/pools"
 )
 
 // observed is all that a decision rests on. It is shared, so it is never changed.
@@ -22,8 +23,7 @@ type observed struct {
 	group     *arm.Resource[securityGroup]
 	subnet    *armnetwork.Subnet
 	publicIPs []*publicIP
-	// backends are the Nodes' addresses that take the Service's traffic, and idle the rest.
-	backends, idle []netip.Addr
+	nodes     pools.Addresses
 }
 
 // layout returns a copy that may be changed.
@@ -79,7 +79,7 @@ func (b *Balancers) observe(ctx context.Context, r *request, nodes []*v1.Node, d
 		return nil, err
 	}
 	seen.group = group
-	seen.backends, seen.idle = b.fleet.Addresses(nodes, r.families)
+	seen.nodes = b.fleet.Addresses(nodes, r.families)
 	if id := r.subnetID(); id != "" && !deleting && (r.Internal || slices.Contains(r.families, v1.IPv6Protocol)) {
 		subnet, err := b.subnets.get(ctx, id)
 		if err != nil {

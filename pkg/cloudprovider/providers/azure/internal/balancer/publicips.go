@@ -130,7 +130,7 @@ func (d *decider) decidePublicIP(family v1.IPFamily, id arm.ID, stored *publicIP
 func (d *decider) sharesFrontend(id arm.ID) bool {
 	l := d.seen.layout(false)
 	f := d.frontendFor(l, target{publicIP: id})
-	return f != nil && slices.ContainsFunc(d.othersOn(l, f), func(b binding) bool { return ofAService(arm.Value(b.rule)) })
+	return f != nil && len(d.otherServicesOn(l, f)) > 0
 }
 
 func (r *request) newPublicIP(family v1.IPFamily, zones []string) *armnetwork.PublicIPAddress {

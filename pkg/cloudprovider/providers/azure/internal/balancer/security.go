@@ -38,21 +38,23 @@ func (d *decider) oldPorts() (front, back []firewall.Port) {
 	return front, back
 }
 
-// onFrontend gives up the ports that are the Service's to give up: all that are open, if no
-// other Service has the address.
-func (d *decider) onFrontend(l layout, f *frontend, address netip.Addr, ports []firewall.Port) firewall.Claim {
-	others := slices.DeleteFunc(d.othersOn(l, f), func(b binding) bool { return !ofAService(arm.Value(b.rule)) })
-	claim := firewall.Claim{Addresses: []netip.Addr{address}, OwnsDenial: true}
-	ip := d.seen.publicIP(publicIPOf(f))
-	if len(others) == 0 && d.seen.group != nil && (ip == nil || len(slices.DeleteFunc(users(ip.Value.Tags), d.isKey)) == 0) && (d.owns(f.Name) || ofAService(arm.Value(f.Name)) && d.usesAlready(f)) {
-		claim.Closed = firewall.Read(arm.Value(d.seen.group.Value.Properties).SecurityRules).PortsOf(address)
-		return claim
+// hasAlone reports whether all that is open on a frontend's address is the Service's.
+func (d *decider) hasAlone(l layout, f *frontend) bool {
+	if ip := d.seen.publicIP(publicIPOf(f)); ip != nil && d.manages(ip) && len(slices.DeleteFunc(users(ip.Value.Tags), d.isKey)) > 0 {
+		return false
 	}
-	claim.OwnsDenial = len(others) == 0
-	claim.Closed = slices.DeleteFunc(slices.Clone(ports), func(port firewall.Port) bool {
+	return len(d.otherServicesOn(l, f)) == 0 && (d.owns(f.Name) || ofAService(arm.Value(f.Name)) && d.usesAlready(f))
+}
+
+// onFrontend gives up those of the ports that no other Service has there.
+func (d *decider) onFrontend(l layout, f *frontend, address netip.Addr, ports []firewall.Port) firewall.Claim {
+	others := d.otherServicesOn(l, f)
+	if d.hasAlone(l, f) {
+		ports = slices.Concat(ports, d.opened.PortsOf(address))
+	}
+	return firewall.Claim{Addresses: []netip.Addr{address}, OwnsDenial: len(others) == 0, Closed: slices.DeleteFunc(slices.Clone(ports), func(port firewall.Port) bool {
 		return slices.ContainsFunc(others, func(b binding) bool { return b.first == port.Number && firewallProtocol(b.protocol) == port.Protocol })
-	})
-	return claim
+	})}
 }
 
 func (d *decider) usesAlready(f *frontend) bool {
@@ -82,7 +84,7 @@ func (d *decider) additional() []netip.Addr {
 func (d *decider) closings() (early, late []firewall.Claim) {
 	front, back := d.ports()
 	oldFront, oldBack := d.oldPorts()
-	staying := slices.Concat(d.addressesIn(d.seen.layout(d.Internal), d.public), d.additional())
+	staying := slices.Concat(d.addressesIn(d.after[d.Internal], d.public), d.additional())
 	if len(d.targets) == 0 {
 		staying = nil
 	}
@@ -107,7 +109,7 @@ func (d *decider) closings() (early, late []firewall.Claim) {
 			continue
 		case !stays:
 			late = append(late, all)
-		case f != nil && all.OwnsDenial && d.owns(f.Name) && len(users(arm.Value(arm.Value(d.seen.publicIP(publicIPOf(f))).Value).Tags)) < 2:
+		case f != nil && d.hasAlone(l, f):
 			// Whatever is open on it can be found again.
 			continue
 		}
@@ -115,7 +117,7 @@ func (d *decider) closings() (early, late []firewall.Claim) {
 			early = append(early, stale)
 		}
 	}
-	nodes := firewall.Claim{Addresses: slices.Concat(d.seen.backends, d.seen.idle), Closed: slices.Concat(oldBack, back)}
+	nodes := firewall.Claim{Addresses: slices.Concat(d.seen.nodes.Wanted, d.seen.nodes.Tolerated, d.seen.nodes.Others), Closed: slices.Concat(oldBack, back)}
 	if len(d.targets) > 0 {
 		nodes.Closed = without(oldBack, back)
 	}
@@ -125,11 +127,23 @@ func (d *decider) closings() (early, late []firewall.Claim) {
 	return early, late
 }
 
+// leftBehind drops the claims on an address that Azure has given the Service once more.
+func (d *decider) leftBehind(late []firewall.Claim, r *run) []firewall.Claim {
+	now := d.addressesIn(r.layout, r.public)
+	return slices.DeleteFunc(slices.Clone(late), func(claim firewall.Claim) bool { return slices.Contains(now, claim.Addresses[0]) })
+}
+
 // openings returns the claims of the second step, given the balancer once it is written.
 func (d *decider) openings(l layout, public addresses) (claims []firewall.Claim) {
 	front, back := d.ports()
 	extra := firewall.Claim{Addresses: d.additional(), Closed: slices.Concat(front, back)}
-	backends := firewall.Claim{Addresses: d.seen.backends, Closed: back}
+	backends := firewall.Claim{Addresses: slices.Clone(d.seen.nodes.Wanted), Closed: back}
+	for _, address := range d.seen.nodes.Tolerated {
+		// It may still be in the pool.
+		if slices.ContainsFunc(d.opened.PortsOf(address), func(port firewall.Port) bool { return slices.Contains(back, port) }) {
+			backends.Addresses = append(backends.Addresses, address)
+		}
+	}
 	for _, t := range d.targets {
 		if f := d.frontendFor(l, t); f != nil && t.addressIn(f, public).IsValid() {
 			claim := d.onFrontend(l, f, t.addressIn(f, public), front)
@@ -146,7 +160,7 @@ func (d *decider) openings(l layout, public addresses) (claims []firewall.Claim)
 	default:
 		extra.Open, extra.Deny = front, d.denies()
 	}
-	return append(claims, extra, backends, firewall.Claim{Addresses: d.seen.idle, Closed: back})
+	return append(claims, extra, backends, firewall.Claim{Addresses: d.seen.nodes.Others, Closed: back})
 }
 
 // secure changes a draft of the security group, but no rule of it in place.

@@ -4,6 +4,7 @@
 package pools
 
 import (
+	"cmp"
 	"maps"
 	"net/netip"
 	"slices"
@@ -80,35 +81,66 @@ func addressOf(node *v1.Node, family v1.IPFamily) netip.Addr {
 	return netip.Addr{}
 }
 
-// Addresses returns those of the offered Nodes that take traffic in these families, and all
-// others that are, or lately were, a Node's and take none. Both are sorted.
-func (f *Fleet) Addresses(offered []*v1.Node, families []v1.IPFamily) (backends, others []netip.Addr) {
+// roll sorts the cluster's Nodes by what a pool should do about them.
+type roll struct {
+	// wanted must be members, tolerated may be, and leaving must not.
+	wanted, tolerated, leaving []*v1.Node
+}
+
+func (f *Fleet) roll(offered map[string]*v1.Node) (r roll) {
+	for _, node := range f.nodes() {
+		switch {
+		case offered[node.Name] != nil && f.takes(node):
+			r.wanted = append(r.wanted, node)
+		case offered[node.Name] == nil && sentAway(node):
+			r.leaving = append(r.leaving, node)
+		default:
+			r.tolerated = append(r.tolerated, node)
+		}
+	}
+	slices.SortFunc(r.wanted, func(a, b *v1.Node) int { return strings.Compare(a.Name, b.Name) })
+	return r
+}
+
+// Addresses sorts all that are, or lately were, a Node's by what a pool does with them.
+type Addresses struct {
+	// Wanted are put in the pools, Tolerated stay if they are there, and Others do neither.
+	Wanted, Tolerated, Others []netip.Addr
+}
+
+// Addresses is for the pools of these families.
+func (f *Fleet) Addresses(offered []*v1.Node, families []v1.IPFamily) (sorted Addresses) {
+	byName := map[string]*v1.Node{}
+	for _, node := range offered {
+		byName[node.Name] = node
+	}
+	r := f.roll(byName)
+	if len(r.wanted) == 0 {
+		r.tolerated, r.leaving = slices.Concat(r.tolerated, r.leaving), nil
+	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	now, taking := time.Now(), map[netip.Addr]bool{}
-	for _, node := range slices.Concat(f.nodes(), offered) {
-		for _, family := range []v1.IPFamily{v1.IPv4Protocol, v1.IPv6Protocol} {
-			if address := addressOf(node, family); address.IsValid() {
-				f.addresses[address] = now
+	now, lists := time.Now(), map[netip.Addr]*[]netip.Addr{}
+	note := func(nodes []*v1.Node, list *[]netip.Addr) {
+		for _, node := range nodes {
+			for _, family := range []v1.IPFamily{v1.IPv4Protocol, v1.IPv6Protocol} {
+				if address := addressOf(node, family); address.IsValid() {
+					if f.addresses[address] = now; slices.Contains(families, family) {
+						lists[address] = list
+					}
+				}
 			}
 		}
 	}
-	for _, node := range offered {
-		for _, family := range families {
-			if address := addressOf(node, family); address.IsValid() && f.takes(node) {
-				taking[address] = true
-			}
-		}
-	}
+	note(r.leaving, &sorted.Others)
+	note(r.tolerated, &sorted.Tolerated)
+	note(r.wanted, &sorted.Wanted)
 	maps.DeleteFunc(f.addresses, func(_ netip.Addr, seen time.Time) bool { return now.Sub(seen) > remembered })
 	for _, address := range slices.SortedFunc(maps.Keys(f.addresses), netip.Addr.Compare) {
-		if taking[address] {
-			backends = append(backends, address)
-		} else {
-			others = append(others, address)
-		}
+		list := cmp.Or(lists[address], &sorted.Others)
+		*list = append(*list, address)
 	}
-	return backends, others
+	return sorted
 }
 
 // sighting is the last time that a holder was a Node's.

@@ -152,10 +152,10 @@ func computeSlots(nics []*armcompute.VirtualMachineScaleSetNetworkConfiguration)
 	return slots
 }
 
-// relink writes a holder, if it is still there. After a late failure it writes once more,
-// since the holder then shows a membership that may not work.
+// relink writes a holder, if it is still there. One that is Failed is written even if nothing
+// changes, since it may show links that have not taken effect.
 func (k kind[T]) relink(ctx context.Context, client *arm.Client, id arm.ID, links []link) error {
-	attempt := func(evenIfSame bool) error {
+	attempt := func() error {
 		return arm.Retry(ctx, func() error {
 			waiting, cancel := context.WithTimeoutCause(ctx, patience, errBusy)
 			defer cancel()
@@ -165,7 +165,7 @@ func (k kind[T]) relink(ctx context.Context, client *arm.Client, id arm.ID, link
 			} else if err != nil || base == nil {
 				return err
 			}
-			draft, changed := base.Draft(), evenIfSame && base.Failed()
+			draft, changed := base.Draft(), base.Failed()
 			for _, l := range links {
 				changed = l.apply(k.slots(draft)) || changed
 			}
@@ -175,9 +175,9 @@ func (k kind[T]) relink(ctx context.Context, client *arm.Client, id arm.ID, link
 			return err
 		})
 	}
-	err := attempt(false)
+	err := attempt()
 	if arm.FailedLate(err) {
-		err = attempt(true)
+		err = attempt()
 	}
 	if arm.NotFound(err) || arm.Is(err, "InvalidParameter") && strings.Contains(err.Error(), "not an active Virtual Machine Scale Set VM") {
 		return nil

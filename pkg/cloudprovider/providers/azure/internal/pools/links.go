@@ -49,7 +49,13 @@ func (m *Members) join(p *plan, family v1.IPFamily, id arm.ID, name string, seen
 	pool := m.PoolID(family)
 	h, found := seen.holders[id.Key()]
 	switch s := slotFor(h.slots, family); {
-	case !found || h.resting || slices.ContainsFunc(h.slots, func(s slot) bool { return s.has(pool) }):
+	case !found || h.resting:
+	case slices.ContainsFunc(h.slots, func(s slot) bool { return s.has(pool) }):
+		// The pool does not name it, so the write that linked it may have come to nothing.
+		if !isSet(id) && (h.failed || h.busy) {
+			p.link(id, link{pool, family, true})
+			return true
+		}
 	case s == nil:
 		p.trouble(family, fmt.Sprintf("machines with no %s address on their primary NIC are no backends for that family", family), name)
 	case slices.ContainsFunc(s.pools, func(other arm.ID) bool { return pairName(other.Parent()) != pairName(m.balancer) }):

@@ -160,24 +160,3 @@ func (m *Members) prepare(ctx context.Context, asks []ask) (*plan, error) {
 	}
 	return p, nil
 }
-
-// roll sorts the cluster's Nodes by what a pool should do about them.
-type roll struct {
-	// wanted must be members, tolerated may be, and leaving must not.
-	wanted, tolerated, leaving []*v1.Node
-}
-
-func (m *Members) roll(offered map[string]*v1.Node) (r roll) {
-	for _, node := range m.nodes() {
-		switch {
-		case offered[node.Name] != nil && m.takes(node):
-			r.wanted = append(r.wanted, node)
-		case offered[node.Name] == nil && sentAway(node):
-			r.leaving = append(r.leaving, node)
-		default:
-			r.tolerated = append(r.tolerated, node)
-		}
-	}
-	slices.SortFunc(r.wanted, func(a, b *v1.Node) int { return strings.Compare(a.Name, b.Name) })
-	return r
-}

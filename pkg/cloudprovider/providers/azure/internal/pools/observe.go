@@ -31,8 +31,8 @@ type holder struct {
 	id    arm.ID
 	slots []slot
 	// resting is true of an instance that does not run. A write could fail, or start it.
-	resting bool
-	failed  bool
+	resting      bool
+	failed, busy bool
 }
 
 // linked returns the holders that a pool names, by their keys.
@@ -130,7 +130,7 @@ func (k kind[T]) read(ctx context.Context, client *arm.Client, list arm.ID, into
 	all, err := arm.List[T](ctx, client, list, query...)
 	for _, r := range all {
 		if !strings.EqualFold(r.State, "Deleting") {
-			into[r.ID.Key()] = holder{id: r.ID, slots: k.slots(r.Value), resting: runs != nil && !runs(r.Value), failed: r.Failed()}
+			into[r.ID.Key()] = holder{id: r.ID, slots: k.slots(r.Value), resting: runs != nil && !runs(r.Value), failed: r.Failed(), busy: r.Busy()}
 		}
 	}
 	return err
