@@ -4,6 +4,7 @@ import (
 	"errors"
 	"maps"
 	"net/http"
+	"strings"
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
@@ -48,12 +49,16 @@ func addDisk(t *testing.T, s *clt.Scene, name string, changes cloudapi.Tags) clo
 }
 
 func addVolume(t *testing.T, s *clt.Scene, disk cloudapi.Disk) {
+	addVolumeFrom(t, s, disk.Name, v1.PersistentVolumeSource{CSI: &v1.CSIPersistentVolumeSource{Driver: "example.com", VolumeHandle: disk.ID}})
+}
+
+func addVolumeFrom(t *testing.T, s *clt.Scene, name string, source v1.PersistentVolumeSource) {
 	looptest.Must(s.Client.CoreV1().PersistentVolumes().Create(t.Context(), &v1.PersistentVolume{
-		ObjectMeta: metav1.ObjectMeta{Name: disk.Name},
+		ObjectMeta: metav1.ObjectMeta{Name: name},
 		Spec: v1.PersistentVolumeSpec{
 			Capacity:               v1.ResourceList{v1.ResourceStorage: resource.MustParse("1")},
 			AccessModes:            []v1.PersistentVolumeAccessMode{v1.ReadWriteOnce},
-			PersistentVolumeSource: v1.PersistentVolumeSource{CSI: &v1.CSIPersistentVolumeSource{Driver: "example.com", VolumeHandle: disk.ID}},
+			PersistentVolumeSource: source,
 		},
 	}, metav1.CreateOptions{}))(t)
 }
@@ -81,13 +86,19 @@ func TestWhatIsWantedOrNotProvablyOursIsNoOrphan(t *testing.T) {
 	s := clt.New(t)
 	s.AddService("web")
 	addVolume(t, s, addDisk(t, s, "imported", nil))
+	addVolumeFrom(t, s, "in-capitals", v1.PersistentVolumeSource{
+		CSI: &v1.CSIPersistentVolumeSource{Driver: "example.com", VolumeHandle: strings.ToUpper(addDisk(t, s, "in-capitals", nil).ID)},
+	})
+	addVolumeFrom(t, s, "in-tree-aws", v1.PersistentVolumeSource{
+		AWSElasticBlockStore: &v1.AWSElasticBlockStoreVolumeSource{VolumeID: "aws://zone/" + addDisk(t, s, "in-tree-aws", nil).ID},
+	})
 	addDisk(t, s, "retained", cloudapi.Tags{"tropopause.dev/retained": "true"})
 	addDisk(t, s, "an-installers", cloudapi.Tags{"tropopause.dev/claim-uid": ""})
 	addDisk(t, s, "a-namesake-clusters", cloudapi.Tags{"tropopause.dev/cluster-uid": "another"})
 	p := s.Run(loop+",service", quickSweep, remove, noGrace)
 	s.Eventually("it serves", s.Serves("web"))
 	p = s.AssertAtRest(p, 8)
-	s.Check(errors.Join(clt.Same(len(s.Disks()), 4), clt.Same(s.Metric(p, "tropopause_orphans"), 0)))
+	s.Check(errors.Join(clt.Same(len(s.Disks()), 6), clt.Same(s.Metric(p, "tropopause_orphans"), 0)))
 }
 
 func TestAnOwnerThatTheCacheMissesSavesItsResource(t *testing.T) {

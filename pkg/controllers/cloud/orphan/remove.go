@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -73,7 +74,7 @@ func (c *controller) removeDisk(ctx context.Context, r cloudprovider.Owned) erro
 		return c.loop.Client.CoreV1().PersistentVolumes().List(ctx, options)
 	})
 	if err := volumes.EachListItem(ctx, metav1.ListOptions{}, func(object runtime.Object) error {
-		if handleOf(object.(*v1.PersistentVolume)) == r.ID {
+		if strings.EqualFold(diskOf(object.(*v1.PersistentVolume)), r.ID) {
 			return errWanted
 		}
 		return nil

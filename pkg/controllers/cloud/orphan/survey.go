@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"path"
+	"strings"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -86,7 +88,7 @@ func (c *controller) listUnwanted(ctx context.Context) (map[key]cloudprovider.Ow
 	volumes, _ := c.volumes.List(labels.Everything()) // A lister's List cannot fail.
 	handles := sets.New[string]()
 	for _, volume := range volumes {
-		handles.Insert(handleOf(volume))
+		handles.Insert(diskOf(volume))
 	}
 	unwanted := map[key]cloudprovider.Owned{}
 	for _, r := range owned {
@@ -101,7 +103,7 @@ func (c *controller) listUnwanted(ctx context.Context) (map[key]cloudprovider.Ow
 			wanted = err == nil && serviceWants(service, r)
 		case cloudprovider.OwnedVolume:
 			claim, err := c.claims.PersistentVolumeClaims(r.Owner.Namespace).Get(r.Owner.Name)
-			wanted = err == nil && claim.UID == r.OwnerUID || handles.Has(r.ID)
+			wanted = err == nil && claim.UID == r.OwnerUID || handles.Has(strings.ToLower(r.ID))
 		}
 		if !wanted {
 			unwanted[key{r.Kind, r.ID}] = r
@@ -116,12 +118,19 @@ func serviceWants(service *v1.Service, r cloudprovider.Owned) bool {
 	return service.UID == r.OwnerUID && (service.Spec.Type == v1.ServiceTypeLoadBalancer || len(service.Finalizers) > 0)
 }
 
-// handleOf ignores the driver: a disk that another driver has taken over is wanted.
-func handleOf(volume *v1.PersistentVolume) string {
-	if volume.Spec.CSI == nil {
-		return ""
+// diskOf returns a volume's disk in lower case, since Azure takes an ID in any. It ignores the
+// driver: a disk that another driver has taken over is wanted.
+func diskOf(volume *v1.PersistentVolume) (id string) {
+	switch source := volume.Spec; {
+	case source.CSI != nil:
+		id = source.CSI.VolumeHandle
+	case source.AzureDisk != nil:
+		id = source.AzureDisk.DataDiskURI
+	case source.AWSElasticBlockStore != nil:
+		// It may be aws://<zone>/<id>.
+		id = path.Base(source.AWSElasticBlockStore.VolumeID)
 	}
-	return volume.Spec.CSI.VolumeHandle
+	return strings.ToLower(id)
 }
 
 func (k key) reference() *v1.ObjectReference { return cloud.Reference(string(k.Kind), k.ID) }
