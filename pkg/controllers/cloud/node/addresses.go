@@ -35,18 +35,33 @@ func refreshedAddresses(node *v1.Node, fromCloud []v1.NodeAddress) ([]v1.NodeAdd
 		if i := slices.Index(current, address); i >= 0 {
 			return i
 		}
-		alike := func(other v1.NodeAddress) bool {
-			return other.Type == address.Type && strings.Contains(other.Address, ":") == strings.Contains(address.Address, ":")
-		}
-		survives := func(other v1.NodeAddress) bool { return alike(other) && slices.Contains(fromCloud, other) }
-		if i := slices.IndexFunc(current, alike); i >= 0 && !slices.ContainsFunc(current, survives) {
+		ofKind := func(other v1.NodeAddress) bool { return alike(address, other) }
+		survives := func(other v1.NodeAddress) bool { return ofKind(other) && slices.Contains(fromCloud, other) }
+		if i := slices.IndexFunc(current, ofKind); i >= 0 && !slices.ContainsFunc(current, survives) {
 			return i
 		}
 		return len(current)
 	}
 	addresses := withHostname(node, fromCloud)
 	slices.SortStableFunc(addresses, func(a, b v1.NodeAddress) int { return position(a) - position(b) })
-	return leadWithProvided(node, addresses)
+	led, err := leadWithProvided(node, addresses)
+	// Azure's node manager begins with the hostname, and moves nothing for --node-ip.
+	if err == nil && len(current) > 0 && current[0].Type == v1.NodeHostName && sameFirstOfEachKind(addresses, led) {
+		return addresses, nil
+	}
+	return led, err
+}
+
+// alike is true of addresses of one type and family.
+func alike(a, b v1.NodeAddress) bool {
+	return a.Type == b.Type && strings.Contains(a.Address, ":") == strings.Contains(b.Address, ":")
+}
+
+func sameFirstOfEachKind(a, b []v1.NodeAddress) bool {
+	return !slices.ContainsFunc(b, func(address v1.NodeAddress) bool {
+		ofKind := func(other v1.NodeAddress) bool { return alike(address, other) }
+		return a[slices.IndexFunc(a, ofKind)] != b[slices.IndexFunc(b, ofKind)]
+	})
 }
 
 // withHostname returns a copy with no duplicates, which the API server refuses,

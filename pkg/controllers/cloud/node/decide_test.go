@@ -70,6 +70,20 @@ func TestAChangedAddressTakesThePlaceOfTheOld(t *testing.T) {
 	}
 }
 
+func TestAListThatBeginsWithTheHostnameIsNotReorderedForANodeIP(t *testing.T) {
+	const current = "h:a i:10.0.0.1 e:192.0.2.1 i:fd00::1"
+	for nodeIP, want := range map[string]string{
+		"10.0.0.1":         current + " i:10.0.0.2",
+		"fd00::1,10.0.0.1": current + " i:10.0.0.2",
+		"10.0.0.2":         "i:10.0.0.2 h:a e:192.0.2.1 i:fd00::1",
+	} {
+		got, err := refreshedAddresses(nodeWith(parse(current), nodeIP), parse(current+" i:10.0.0.2"))
+		if err != nil || !slices.Equal(got, parse(want)) {
+			t.Errorf("with %s it became %s, %v: want %s", nodeIP, list(got), err, want)
+		}
+	}
+}
+
 func TestRefreshingInAnyOrderChangesNothing(t *testing.T) {
 	pool := parse("i:10.0.0.1 i:10.0.0.2 i:fd00::1 i:fd00::2 e:192.0.2.1 e:10.0.0.1 h:a")
 	proptest.Check(t, func(t *rapid.T) {

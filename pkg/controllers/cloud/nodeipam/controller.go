@@ -62,11 +62,11 @@ type cloudMasks struct {
 // of never falls back on a default after an error, since a Node keeps its ranges for life.
 func (m cloudMasks) of(ctx context.Context, node *v1.Node) (podranges.Masks, error) {
 	switch {
+	case !m.cloud.Owns(node):
+		return podranges.Masks{}, nil
 	case node.Spec.ProviderID == "":
 		// The change of the Node ends the wait.
 		return podranges.Masks{}, manager.Wait(time.Hour, "the Node has no provider ID yet")
-	case !m.cloud.Owns(node):
-		return podranges.Masks{}, nil
 	}
 	ipv4, ipv6, err := m.masker.Masks(ctx, node)
 	if err != nil {

@@ -52,6 +52,8 @@ func (m masker) NodeCIDRMasks(_ context.Context, node *v1.Node) (int, int, error
 	return 0, 0, errors.New("the loop should not have asked")
 }
 
+func (masker) ManagesNode(node *v1.Node) bool { return node.Labels["unmanaged"] == "" }
+
 func in(t *testing.T, env *looptest.Env) *scene {
 	s := &scene{Scene: clt.In(t, env)}
 	s.Wrap = func(p clt.Provider) upstream.Interface { return masker{p, &s.answers} }
@@ -133,9 +135,11 @@ func TestTheCloudAllocatorWaitsForAProviderID(t *testing.T) {
 	s := newScene(t)
 	s.answers.Store("new", [2]int{27, 0})
 	s.AddNode("new", clt.Uninitialized, clt.WithProviderID(""))
+	s.Register("never-has-one", clt.WithLabel("unmanaged", "true"))
 	s.Run(loop, allocate, askCloud).WaitUntilHeldBack("new", "no provider ID yet")
+	s.expect("never-has-one", "10.244.0.0/24,fd00:244::/64")
 	s.EditNode("new", clt.WithProviderID(clt.ProviderID(s.Cloud.AddInstance(t, "machine", clt.Zone))))
-	s.expect("new", "10.244.0.0/27,fd00:244::/64")
+	s.expect("new", "10.244.1.0/27,fd00:244:0:1::/64")
 }
 
 func TestNoDefaultStandsInForAFailedOrImpossibleAnswer(t *testing.T) {

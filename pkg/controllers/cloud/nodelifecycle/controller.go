@@ -15,6 +15,7 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	corelisters "k8s.io/client-go/listers/core/v1"
 
@@ -75,6 +76,7 @@ type controller struct {
 	worker    *manager.Worker[string]
 	witnesses *witnesses
 	absences  *absences
+	easing    easing
 
 	mu   sync.Mutex
 	pass pass
@@ -102,6 +104,7 @@ func setUp(loop *manager.Loop, cl *cloud.Cloud, o options) error {
 	instances.Observe = countCall
 	nodes := loop.Informers.Core().V1().Nodes()
 	c := &controller{options: o, loop: loop, cloud: cl, instances: instances, nodes: nodes.Lister(), absences: newAbsences()}
+	c.easing.byNode = map[types.UID]spell{}
 	c.witnesses = newWitnesses(cl, instances, c.ownedNodes)
 	c.worker = manager.NewWorker(loop, manager.WorkerSpec[string]{
 		Name:        "cloud-node-lifecycle",
@@ -114,6 +117,7 @@ func setUp(loop *manager.Loop, cl *cloud.Cloud, o options) error {
 	manager.Watch(loop, nodes.Informer(), func(before, after *v1.Node) {
 		if before != nil && (!cl.Owns(after) || ready(after)) {
 			c.absences.forget(before.UID)
+			c.easing.note(before.UID, "", time.Now())
 		}
 		if cl.Owns(after) && ready(after) && !slices.Equal(after.Spec.Taints, taintsFor(after, nodeReady, cl.FailsOverByDefault())) {
 			c.worker.Add(after.Name)
@@ -128,9 +132,9 @@ func setUp(loop *manager.Loop, cl *cloud.Cloud, o options) error {
 }
 
 func (c *controller) beginPass() {
-	suspects := sets.New[string]()
+	suspects, steady := sets.New[string](), c.easing.begin(time.Now())
 	for _, node := range c.ownedNodes() {
-		if !ready(node) {
+		if !ready(node) && !steady[node.UID] {
 			suspects.Insert(node.Name)
 		}
 	}

@@ -38,6 +38,7 @@ func (c *controller) sync(ctx context.Context, name string) error {
 
 	p := c.currentPass()
 	found, err := c.examine(ctx, node, p)
+	c.easing.note(node.UID, found.state, time.Now())
 	if cloud.Delayed(err) {
 		return err
 	} else if err != nil {
