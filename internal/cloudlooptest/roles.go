@@ -21,3 +21,17 @@ func AWSRole() []rbacv1.PolicyRule {
 		access.Rule("", "serviceaccounts/token", "create", "node-controller", "route-controller", "service-controller"),
 	}
 }
+
+// AzureRole is what the official Azure chart grants its manager.
+func AzureRole() []rbacv1.PolicyRule {
+	return []rbacv1.PolicyRule{
+		access.Rule("", "nodes", "*"),
+		access.Rule("", "nodes/status", "patch"),
+		access.Rule("", "services services/status", "list watch patch update"),
+		access.Rule("", "events", "create patch update"),
+		access.Rule("", "persistentvolumes", "get list watch update"),
+		access.Rule("", "endpoints serviceaccounts", "get list watch create update"),
+		access.Rule("", "secrets", "get list watch"),
+		access.Rule("coordination.k8s.io", "leases", "get create update"),
+	}
+}
