@@ -43,7 +43,7 @@ func declarations(r *Reading) []declaration {
 		{"azure-load-balancer-enable-high-availability-ports", flag(&s.HAPorts), "false", "One rule for all ports. Internal balancers only."},
 		{allowedRanges, ranges(r), "all", "The clients that may connect. Not together with `spec.loadBalancerSourceRanges`."},
 		{sourceRanges, ranges(r), "all", "The same. The two are joined."},
-		{"azure-allowed-service-tags", setting.List(&s.ServiceTags, "service tags", isName), "", "Further clients that may connect."},
+		{"azure-allowed-service-tags", serviceTags(&s.ServiceTags), "", "Further clients that may connect."},
 		{"azure-deny-all-except-load-balancer-source-ranges", flag(&s.DenyRest), "false", "With ranges, also shuts out what the group's default rules let in, such as the virtual network."},
 		{"azure-disable-load-balancer-nsg-rule", flag(&s.NoFirewall), "false", "Writes no security rules, and removes earlier ones."},
 	}

@@ -112,7 +112,7 @@ func (r *Reading) checkUnknown(service *v1.Service, key string, declared []decla
 
 // readSpec adds the fields that annotations stand in for.
 func (r *Reading) readSpec(service *v1.Service) {
-	if len(service.Spec.LoadBalancerSourceRanges) > 0 && (len(r.Ranges) > 0 || r.BadRanges) {
+	if len(service.Spec.LoadBalancerSourceRanges) > 0 && len(r.Ranges) > 0 {
 		r.Report(setting.Failure, "source ranges are both in spec.loadBalancerSourceRanges and in %s%s or %s: keep one list", Prefix, allowedRanges, sourceRanges)
 	}
 	r.addRanges(service.Spec.LoadBalancerSourceRanges)

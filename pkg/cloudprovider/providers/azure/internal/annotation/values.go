@@ -99,10 +99,22 @@ func addresses(field *[]netip.Addr) setting.Type {
 	})
 }
 
+// ranges takes an empty item for a bad range. A list that a template has left empty must not
+// come to mean everyone.
 func ranges(r *Reading) setting.Type {
-	return setting.Trimmed("ranges, with commas", func(text string) *setting.Fault {
-		r.addRanges(setting.Items(text))
+	return setting.Exact("ranges, with commas", func(text string) *setting.Fault {
+		r.addRanges(strings.Split(text, ","))
 		return nil
+	})
+}
+
+func serviceTags(field *[]string) setting.Type {
+	list := setting.List(field, "service tags", isName)
+	return setting.Exact(list.Syntax, func(text string) *setting.Fault {
+		if len(setting.Items(text)) == 0 {
+			return setting.Fail("give service tags, or remove the annotation to let everyone in")
+		}
+		return list.Read(text)
 	})
 }
 
@@ -114,7 +126,7 @@ func (r *Reading) addRanges(texts []string) {
 			r.Ranges = append(r.Ranges, parsed)
 			continue
 		}
-		if fix := "a range such as 203.0.113.0/24"; !r.BadRanges {
+		if fix := "a range such as 203.0.113.0/24, or remove it"; !r.BadRanges {
 			if err == nil && !parsed.Addr().Is4In6() {
 				fix = parsed.Masked().String()
 			}

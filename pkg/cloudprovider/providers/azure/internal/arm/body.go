@@ -114,6 +114,19 @@ func only(body object, paths []string) object {
 	return kept
 }
 
+// withoutEntries is a resource as it would be with all its lists empty.
+func withoutEntries(resource object) object {
+	properties, _ := resource["properties"].(object)
+	resource, properties = maps.Clone(resource), maps.Clone(properties)
+	for key, value := range properties {
+		if _, isList := value.([]any); isList {
+			properties[key] = []any{}
+		}
+	}
+	resource["properties"] = properties
+	return resource
+}
+
 // undo takes the change from before to sent out of now, entry by entry, so that what others
 // have changed meanwhile stays.
 func undo(before, sent, now any) any {

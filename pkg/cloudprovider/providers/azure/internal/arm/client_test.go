@@ -102,7 +102,20 @@ func TestAnErrorNamesTheFixAndReadsTheSameEachTime(t *testing.T) {
 		c := script(t, `403 {"error":{"code":"AuthorizationFailed","message":"`+message+`"}}`)
 		texts = append(texts, Delete(t.Context(), c, &Resource[table]{ID: tableID}).Error())
 	}
-	if texts[0] != texts[1] || !strings.Contains(texts[0], "routeTables/t in g") || !strings.Contains(texts[0], Action(http.MethodDelete, tableID)) {
+	if texts[0] != texts[1] || !strings.Contains(texts[0], "tables/t in g") || !strings.Contains(texts[0], Action(http.MethodDelete, tableID)) {
 		t.Errorf("%q", texts)
+	}
+}
+
+func TestAReplyThatLacksItsEntriesIsNeverWrittenBack(t *testing.T) {
+	group := Group("s", "g")
+	for _, id := range []ID{
+		group.Network("routeTables", "a"), group.Network("networkSecurityGroups", "a"), group.Network("loadBalancers", "a"), group.Network("networkInterfaces", "a"),
+	} {
+		c := script(t, `200 {"id":"`+string(id)+`","etag":"1","properties":{"provisioningState":"Succeeded"}}`)
+		base := must(Get[table](t.Context(), c, id))
+		if _, err := Put(t.Context(), c, id, base, base.Draft()); err == nil || !strings.Contains(err.Error(), "lacks its") {
+			t.Errorf("%s: %v", id, err)
+		}
 	}
 }

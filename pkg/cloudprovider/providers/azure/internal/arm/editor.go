@@ -121,7 +121,7 @@ func (r *round[T]) settle(ctx context.Context, edits []*edit[T]) {
 			return nil
 		}
 		r.wrote = true
-		if result, err = r.write(ctx, base, draft); FailedLate(err) && base != nil && len(changers) > 0 {
+		if result, err = r.write(ctx, base, draft); FailedLate(err) && len(changers) > 0 {
 			if undoErr := r.takeBack(ctx, base, draft); Refused(undoErr) || FailedLate(undoErr) {
 				// Not wrapped: with the resource still broken, halving would prove nothing.
 				return fmt.Errorf("%s; and in taking that back: %s", err.Error(), undoErr.Error())
@@ -189,6 +189,9 @@ func (r *round[T]) takeBack(ctx context.Context, base *Resource[T], sent *T) err
 			if trees[i], err = treeOf(value); err != nil {
 				return err
 			}
+		}
+		if base == nil {
+			trees[0] = withoutEntries(trees[1])
 		}
 		draft := new(T)
 		text, err := json.Marshal(undo(trees[0], trees[1], trees[2]))

@@ -22,7 +22,7 @@ import (
 // their server is a handler that is called without a socket.
 const endpoint = "https://127.0.0.1:1"
 
-var tableID = Group("s", "g").Network("routeTables", "t")
+var tableID = Group("s", "g").Network("tables", "t")
 
 type inProcess http.HandlerFunc
 

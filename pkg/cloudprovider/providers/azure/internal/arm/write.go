@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
@@ -19,6 +20,9 @@ import (
 // Compute merges what it is sent. For it, parts such as "properties.storageProfile.dataDisks"
 // limit the body to those, and the location.
 func Put[T any](ctx context.Context, c *Client, id ID, base *Resource[T], draft *T, parts ...string) (*Resource[T], error) {
+	if err := checkWhole(base); err != nil {
+		return nil, err
+	}
 	body, err := bodyOf(base, draft)
 	if err != nil {
 		return nil, fmt.Errorf("encoding %s: %w", id.short(), err)
@@ -31,6 +35,28 @@ func Put[T any](ctx context.Context, c *Client, id ID, base *Resource[T], draft 
 		condition = ifMatch(base.ETag)
 	}
 	return write[T](ctx, c, http.MethodPut, id, condition, body)
+}
+
+// entryLists are the lists that ARM always sends, even empty, and that a PUT replaces.
+var entryLists = map[string]string{
+	"microsoft.network/loadbalancers": "frontendIPConfigurations", "microsoft.network/networkinterfaces": "ipConfigurations",
+	"microsoft.network/networksecuritygroups": "securityRules", "microsoft.network/routetables": "routes",
+}
+
+// checkWhole refuses a reply that, written back, would erase entries that it does not show.
+func checkWhole[T any](base *Resource[T]) error {
+	list := entryLists[strings.ToLower(Value(base).ID.Type())]
+	if list == "" {
+		return nil
+	}
+	var reply struct{ Properties map[string]json.RawMessage }
+	_ = json.Unmarshal(base.raw, &reply) // It was read once before.
+	for key, value := range reply.Properties {
+		if strings.EqualFold(key, list) && string(value) != "null" {
+			return nil
+		}
+	}
+	return fmt.Errorf("the reply about %s lacks its %s, so it is not written back", base.ID.short(), list)
 }
 
 // Patch sends a model of changes. The etag is empty only for a kind that has none.

@@ -46,6 +46,7 @@ type Balancers struct {
 	sides lazy[sides]
 	// group is nil if the config names none.
 	group       *arm.Editor[securityGroup]
+	balancers   *shared[[]*arm.Resource[loadBalancer]]
 	publicIPs   *shared[[]*publicIP]
 	links       *shared[[]*arm.Resource[armnetwork.PrivateLinkService]]
 	subnets     *shared[*arm.Resource[armnetwork.Subnet]]
@@ -56,7 +57,7 @@ type Balancers struct {
 func New(client *arm.Client, directory *machines.Directory, settings config.Settings, cluster Cluster) *Balancers {
 	b := &Balancers{
 		client: client, settings: settings, cluster: cluster, fleet: pools.NewFleet(client, directory, settings, cluster.Nodes),
-		publicIPs: sharedList[armnetwork.PublicIPAddress](client), links: sharedList[armnetwork.PrivateLinkService](client),
+		balancers: sharedList[loadBalancer](client), publicIPs: sharedList[armnetwork.PublicIPAddress](client), links: sharedList[armnetwork.PrivateLinkService](client),
 		subnets: &shared[*arm.Resource[armnetwork.Subnet]]{read: func(ctx context.Context, id arm.ID) (*arm.Resource[armnetwork.Subnet], error) {
 			return arm.Find[armnetwork.Subnet](ctx, client, id)
 		}},
@@ -100,7 +101,7 @@ func (b *Balancers) GetLoadBalancer(ctx context.Context, cluster string, service
 			found = append(found, d.seen.address(f))
 		}
 	}
-	exists := len(found) > 0 || slices.ContainsFunc(d.seen.publicIPs, func(ip *publicIP) bool { return d.holds(ip, nil) })
+	exists := len(found) > 0 || d.seen.stray != "" || slices.ContainsFunc(d.seen.publicIPs, func(ip *publicIP) bool { return d.holds(ip, nil) })
 	return statusOf(without(found, []netip.Addr{{}})), exists, nil
 }
 
@@ -220,13 +221,15 @@ func (b *Balancers) EnsureLoadBalancerDeleted(ctx context.Context, cluster strin
 	}
 	if b.settings.Balancers.Refusal != "" {
 		return b.refuseDeletion(ctx, d)
+	} else if err := d.refuseStray(); err != nil {
+		return err
 	}
 	return (&run{Balancers: b}).apply(ctx, &d.plan)
 }
 
 // refuseDeletion lets a Service go only if none of the group's balancers has a part of it.
 func (b *Balancers) refuseDeletion(ctx context.Context, d *decider) error {
-	all, err := arm.List[loadBalancer](ctx, b.client, arm.Group(b.settings.Network.Subscription, b.settings.Balancers.Group).Network("loadBalancers"))
+	all, err := b.listBalancers(ctx)
 	if slices.ContainsFunc(d.steps, func(s step) bool { return len(s.changes) > 0 }) ||
 		slices.ContainsFunc(all, func(stored *arm.Resource[loadBalancer]) bool { return d.isIn(view(stored.ID, stored)) }) {
 		return invalid("%s; the Service's parts are left as they are", b.settings.Balancers.Refusal)

@@ -1,6 +1,7 @@
 package balancer
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/netip"
@@ -123,9 +124,18 @@ func (d *decider) refuseBasic(wanted bool) error {
 	return nil
 }
 
+// refuseStray keeps a wrong name from giving the Service a second address and closing its first.
+func (d *decider) refuseStray() error {
+	if d.seen.stray == "" {
+		return nil
+	}
+	return invalid("the Service is on the balancer %s in %s, but this manager's is %s: correct --cluster-name, or loadBalancerName and loadBalancerResourceGroup in the cloud config",
+		d.seen.stray.Name(), strings.ToLower(d.seen.stray.NameOf("resourceGroups")), d.seen.sides[d.Internal].id.Name())
+}
+
 // admit lets a balancer that exists keep what the official provider let pass.
 func (d *decider) admit() error {
-	if err := d.refuseBasic(true); err != nil {
+	if err := cmp.Or(d.refuseStray(), d.refuseBasic(true)); err != nil {
 		return err
 	}
 	problems, warnings := d.Errors, d.Warnings

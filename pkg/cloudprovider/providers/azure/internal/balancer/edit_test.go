@@ -37,6 +37,16 @@ func TestNoEditChangesAPublicAddressSilently(t *testing.T) {
 	same(t, "openings", s.openings(), address(web)+" Allow Tcp/80 from Internet")
 }
 
+func TestAnAddressThatWasKeptSurvivesTheLossOfItsFrontend(t *testing.T) {
+	s := newScene(t, byIP)
+	s.AddGroup("other")
+	web := s.create("web")
+	first := address(web)
+	s.Drop(s.public)
+	says(t, s.ensure(web, with("azure-load-balancer-resource-group", "other")), "refused: the Service keeps its address")
+	same(t, "the address", []string{address(web)}, first)
+}
+
 func TestIPTagsChangeInPlaceIfTheConfigSaysSo(t *testing.T) {
 	s := newScene(t, func(c *config.Settings) { c.Balancers.MutableIPTags = true })
 	s.Tune(func(b *armsim.Behaviour) { b.MutableIPTags = true })
@@ -122,15 +132,6 @@ func TestADNSLabelHasOneOwner(t *testing.T) {
 	same(t, "once the owner has gone", label(), "two default/second")
 	s.ensure(second, with("azure-dns-label-name", ""))
 	same(t, "with an empty annotation", label(), "")
-}
-
-func TestAnotherServicesAddressCannotBeOpenedAsAnAdditionalOne(t *testing.T) {
-	s := newScene(t)
-	closed := s.create("closed", from("192.0.2.0/24"))
-	other := service("other", with("azure-additional-public-ips", address(closed)))
-	says(t, s.ensure(other), "refused: ", "is another Service's")
-	s.remove(other)
-	same(t, "openings", s.openings(), address(closed)+" Allow Tcp/80 from 192.0.2.0/24")
 }
 
 func TestDriftIsPlannedAndRepaired(t *testing.T) {

@@ -25,6 +25,8 @@ const markPrefix = arm.TagPrefix + "service-"
 // roomForMarks leaves the rest of a resource's fifty tags to its users.
 const roomForMarks = 30
 
+const longestTag = 256
+
 type mark struct {
 	clusterUID string
 	uid        types.UID

@@ -24,6 +24,8 @@ type observed struct {
 	subnet    *armnetwork.Subnet
 	publicIPs []*publicIP
 	nodes     pools.Addresses
+	// stray is a balancer that the config does not name, and that has the Service.
+	stray arm.ID
 }
 
 // layout returns a copy that may be changed.
@@ -87,7 +89,35 @@ func (b *Balancers) observe(ctx context.Context, r *request, nodes []*v1.Node, d
 		}
 		seen.subnet = arm.Value(subnet).Value
 	}
-	return seen, b.observePublicIPs(ctx, r, seen, deleting)
+	if err := b.observePublicIPs(ctx, r, seen, deleting); err != nil {
+		return nil, err
+	}
+	seen.stray, err = b.findStray(ctx, r, seen)
+	return seen, err
+}
+
+// findStray looks for a Service that has an address, and no part of either balancer.
+func (b *Balancers) findStray(ctx context.Context, r *request, seen *observed) (arm.ID, error) {
+	if len(r.announced()) == 0 || r.isIn(seen.layout(false)) || r.isIn(seen.layout(true)) {
+		return "", nil
+	}
+	foreign := func(id arm.ID) bool { return !id.Is(seen.sides[false].id) && !id.Is(seen.sides[true].id) }
+	for _, ip := range seen.publicIPs {
+		if holder := holderOf(ip); r.owns(new(holder.Name())) && foreign(holder.Parent()) {
+			return holder.Parent(), nil
+		}
+	}
+	all, err := b.listBalancers(ctx)
+	for _, stored := range all {
+		if foreign(stored.ID) && r.isIn(view(stored.ID, stored)) {
+			return stored.ID, nil
+		}
+	}
+	return "", err
+}
+
+func (b *Balancers) listBalancers(ctx context.Context) ([]*arm.Resource[loadBalancer], error) {
+	return b.balancers.get(ctx, arm.Group(b.settings.Network.Subscription, b.settings.Balancers.Group).Network("loadBalancers"))
 }
 
 // observePublicIPs looks beyond the annotated group, which may have been edited or removed.
@@ -105,7 +135,13 @@ func (b *Balancers) observePublicIPs(ctx context.Context, r *request, seen *obse
 	}
 	var found []netip.Addr
 	for internal := range seen.sides {
-		for _, f := range r.frontendsIn(seen.layout(internal)) {
+		l := seen.layout(internal)
+		own := r.frontendsIn(l)
+		for _, f := range l.FrontendIPConfigurations {
+			// An additional address may be that of another Service.
+			if !slices.Contains(own, f) && (len(r.AdditionalIPs)+len(r.recorded(seen.group)) == 0 || !ofAService(arm.Value(f.Name))) {
+				continue
+			}
 			if id := publicIPOf(f); id != "" && seen.publicIP(id) == nil {
 				ip, err := arm.Find[armnetwork.PublicIPAddress](ctx, b.client, id)
 				if err != nil {
@@ -113,7 +149,9 @@ func (b *Balancers) observePublicIPs(ctx context.Context, r *request, seen *obse
 				}
 				seen.add(ip)
 			}
-			found = append(found, seen.address(f))
+			if slices.Contains(own, f) {
+				found = append(found, seen.address(f))
+			}
 		}
 	}
 	// Only the status is left to tell of an address whose frontend has just been removed.

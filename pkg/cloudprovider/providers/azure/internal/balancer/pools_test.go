@@ -111,6 +111,37 @@ func TestAMachineThatCannotJoinHoldsUpNoService(t *testing.T) {
 	same(t, "the plan", s.planOf(web), "add Nodes to the pool kube (refused, set000001)")
 }
 
+func TestAMachineThatKeepsFailingIsNotWrittenForEveryService(t *testing.T) {
+	s := newScene(t)
+	stuck := s.AddVM("stuck")
+	s.join(stuck)
+	toStuck := func(call armsim.Call) bool { return call.Writes() && stuck.NIC.Is(arm.ID(call.Path)) }
+	s.Hook(func(call armsim.Call) (fault armsim.Fault) {
+		if toStuck(call) {
+			fault = armsim.Fault{When: armsim.Before, Status: http.StatusConflict, Code: "ScopeLocked"}
+		}
+		return fault
+	})
+	for i := range 5 {
+		notices, err := s.try(t.Context(), service(fmt.Sprint("web", i)))
+		s.check(err)
+		says(t, notices, "stuck-nic", "ScopeLocked")
+	}
+	if writes := s.Calls().Where(toStuck); len(writes) != 2 {
+		t.Errorf("its writes are:%s", writes)
+	}
+}
+
+func TestAPoolIsNotEmptiedForAnotherTypeThatHasNoNode(t *testing.T) {
+	s := newScene(t)
+	web := s.create("web")
+	s.nodes = nil
+	s.restart(byIP)
+	s.ResetCalls()
+	says(t, s.ensure(web), "no Node can be a backend")
+	s.WantNoWrites()
+}
+
 func TestAPoolChangesItsType(t *testing.T) {
 	for _, migrate := range []bool{false, true} {
 		t.Run(fmt.Sprint("migrate=", migrate), func(t *testing.T) {
@@ -143,4 +174,14 @@ func TestAnotherToolsPoolsAndBalancerStay(t *testing.T) {
 	same(t, "the pool", s.pool(s.internal))
 	s.remove(db)
 	s.WantUnchanged(before)
+}
+
+func TestTheLastFrontendOfABalancerThatMustStaySaysWhatToDo(t *testing.T) {
+	s := newScene(t)
+	web := s.create("web")
+	theirs := s.Seed(s.public.Child("backendAddressPools", "theirs"), `{}`)
+	says(t, fmt.Sprint(s.EnsureLoadBalancerDeleted(t.Context(), s.name, web)), "its last frontend", "the pool theirs", "add a frontend")
+	s.Drop(theirs)
+	s.remove(web)
+	same(t, "balancers", s.Names(s.Group.Network("loadBalancers")))
 }

@@ -43,8 +43,8 @@ func (d *decider) publicTarget(family v1.IPFamily) (id arm.ID, stored *publicIP,
 		return familyOf(ip) == family && ip.ID.Within(d.publicIPGroup()) && prefix.Is(arm.ID(d.Pin(family).PrefixID)) &&
 			(d.namesPublicIP(ip.ID.Name()) || strings.EqualFold(ip.ID.Name(), d.publicIPName(family)) && (d.marked(ip.Value.Tags) || d.listedIn(ip.Value.Tags)))
 	}
-	for _, f := range d.frontendsIn(d.seen.layout(false)) {
-		switch current := d.seen.publicIP(publicIPOf(f)); {
+	for _, current := range d.currentPublicIPs() {
+		switch {
 		case current == nil || familyOf(current) != family:
 		case fits(current) || current.ID.Is(d.publicIPGroup().Network("publicIPAddresses", d.publicIPName(family))):
 			return current.ID, current, nil
@@ -61,6 +61,20 @@ func (d *decider) publicTarget(family v1.IPFamily) (id arm.ID, stored *publicIP,
 	return named(freeName(d.publicIPName(family), func(name string) bool {
 		return d.seen.publicIP(named(name)) != nil || slices.ContainsFunc(d.targets, func(t target) bool { return t.publicIP.Is(named(name)) })
 	})), nil, nil
+}
+
+// currentPublicIPs returns those of the Service's frontends, and then those in its status
+// whose frontend has been lost.
+func (d *decider) currentPublicIPs() (all []*publicIP) {
+	for _, f := range d.frontendsIn(d.seen.layout(false)) {
+		all = append(all, d.seen.publicIP(publicIPOf(f)))
+	}
+	for _, ip := range d.seen.publicIPs {
+		if holderOf(ip) == "" && slices.Contains(d.announced(), addressOf(ip)) && d.holds(ip, nil) {
+			all = append(all, ip)
+		}
+	}
+	return all
 }
 
 func (d *decider) pinned(family v1.IPFamily, pin *annotation.Pin) (*publicIP, error) {
@@ -189,7 +203,6 @@ func sameIPTags(a, b []*armnetwork.IPTag) bool {
 // keepUp changes the draft of a public IP that exists. Of the Services that share one, the
 // first sets its tags, or each would undo the other's.
 func (r *request) keepUp(stored *publicIP, draft *armnetwork.PublicIPAddress, shared bool) (changes, refusals []string) {
-	const longestTag = 256
 	name, managed := stored.ID.Name(), r.manages(stored)
 	draft.Properties = new(arm.Value(draft.Properties))
 	if listed := strings.Join(append(users(draft.Tags), r.key()), ","); managed && !r.listedIn(draft.Tags) && len(listed) <= longestTag {

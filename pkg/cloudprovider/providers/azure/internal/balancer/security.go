@@ -72,12 +72,19 @@ func (d *decider) frontendAt(address netip.Addr) (layout, *frontend) {
 	})
 }
 
-// additional leaves out addresses that are on our balancers, whose rules their Services decide.
-func (d *decider) additional() []netip.Addr {
-	return slices.DeleteFunc(slices.Clone(d.AdditionalIPs), func(address netip.Addr) bool {
-		_, f := d.frontendAt(address)
-		return f != nil
-	})
+// aloneOnNodes reports whether this Service alone has had traffic sent to the Nodes' own
+// addresses, so that a denial of those can be no other's.
+func (d *decider) aloneOnNodes() (alone bool) {
+	for internal := range d.seen.sides {
+		for _, r := range d.seen.layout(internal).LoadBalancingRules {
+			if specOf(r).floating || !ofAService(arm.Value(r.Name)) {
+				continue
+			} else if alone = d.owns(r.Name); !alone {
+				return false
+			}
+		}
+	}
+	return alone
 }
 
 // closings returns the claims of the first step and of the third.
@@ -94,7 +101,7 @@ func (d *decider) closings() (early, late []firewall.Claim) {
 			addresses = append(addresses, d.seen.address(f))
 		}
 	}
-	addresses = append(addresses, d.additional()...)
+	addresses = slices.Concat(addresses, d.additional(), d.recorded(d.seen.group))
 	slices.SortFunc(addresses, netip.Addr.Compare)
 	for _, address := range without(slices.Compact(addresses), []netip.Addr{{}}) {
 		all := firewall.Claim{Addresses: []netip.Addr{address}, Closed: slices.Concat(front, oldFront, back, oldBack), OwnsDenial: true}
@@ -120,6 +127,8 @@ func (d *decider) closings() (early, late []firewall.Claim) {
 	nodes := firewall.Claim{Addresses: slices.Concat(d.seen.nodes.Wanted, d.seen.nodes.Tolerated, d.seen.nodes.Others), Closed: slices.Concat(oldBack, back)}
 	if len(d.targets) > 0 {
 		nodes.Closed = without(oldBack, back)
+	} else {
+		nodes.OwnsDenial = d.aloneOnNodes() || d.NoFloatingIP && d.denies()
 	}
 	if len(nodes.Closed) > 0 {
 		early = append(early, nodes)
@@ -137,7 +146,7 @@ func (d *decider) leftBehind(late []firewall.Claim, r *run) []firewall.Claim {
 func (d *decider) openings(l layout, public addresses) (claims []firewall.Claim) {
 	front, back := d.ports()
 	extra := firewall.Claim{Addresses: d.additional(), Closed: slices.Concat(front, back)}
-	backends := firewall.Claim{Addresses: slices.Clone(d.seen.nodes.Wanted), Closed: back}
+	backends := firewall.Claim{Addresses: slices.Clone(d.seen.nodes.Wanted), Closed: back, OwnsDenial: d.aloneOnNodes()}
 	for _, address := range d.seen.nodes.Tolerated {
 		// It may still be in the pool.
 		if slices.ContainsFunc(d.opened.PortsOf(address), func(port firewall.Port) bool { return slices.Contains(back, port) }) {
@@ -148,7 +157,8 @@ func (d *decider) openings(l layout, public addresses) (claims []firewall.Claim)
 		if f := d.frontendFor(l, t); f != nil && t.addressIn(f, public).IsValid() {
 			claim := d.onFrontend(l, f, t.addressIn(f, public), front)
 			if !d.NoFirewall && !d.NoFloatingIP {
-				claim.Open, claim.Deny = front, d.denies()
+				// A port with no rule of its own may be another Service's.
+				claim.Open, claim.Deny = without(front, without(front, claim.Closed)), d.denies()
 			}
 			claims = append(claims, claim)
 		}
@@ -179,6 +189,11 @@ func (d *decider) secure(draft *securityGroup, claims []firewall.Claim) (changes
 		p.SecurityRules = append([]*armnetwork.SecurityRule{}, p.SecurityRules...)
 	}
 	draft.Properties, draft.Tags = p, maps.Clone(draft.Tags)
+	if len(changes) > 0 {
+		d.record(&draft.Tags, claims)
+	} else if len(d.targets) == 0 && arm.DeleteTag(draft.Tags, d.recordKey()) {
+		changes = append(changes, "remove the Service's tag from the security group")
+	}
 	// Clusters that share the group may disagree on a tag, so that alone causes no write.
 	tags := d.settings.Tags
 	lacking := slices.ContainsFunc(slices.Collect(maps.Keys(tags.Wanted)), func(key string) bool { return !arm.DeleteTag(maps.Clone(draft.Tags), key) })

@@ -3,6 +3,7 @@ package balancer
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -61,21 +62,35 @@ func (s *side) write(ctx context.Context, base *arm.Resource[loadBalancer], draf
 		return nil, s.refuseBasic()
 	}
 	err = s.members.Alone(ctx, func() (err error) {
-		if base != nil && !s.preset && len(view(s.id, base).FrontendIPConfigurations) > 0 && s.spent(open(s.id, new(*draft))) {
+		after := open(s.id, new(*draft))
+		losesLast := len(after.FrontendIPConfigurations) == 0 && len(view(s.id, base).FrontendIPConfigurations) > 0
+		if losesLast && s.keeper(after) == "" {
 			return s.remove(ctx, base)
 		}
-		result, err = arm.Put(ctx, s.client, s.id, base, draft)
+		if result, err = arm.Put(ctx, s.client, s.id, base, draft); losesLast && arm.Refused(err) {
+			return fmt.Errorf("the balancer %s would lose its last frontend, and is not deleted because of %s: remove that, or add a frontend of your own: %w", s.id.Name(), s.keeper(after), err)
+		}
 		return err
 	})
 	return result, err
 }
 
-func (s *side) spent(l layout) bool {
-	foreignPool := func(pool *armnetwork.BackendAddressPool) bool {
-		return pool != s.members.Pool(l.model, v1.IPv4Protocol) && pool != s.members.Pool(l.model, v1.IPv6Protocol)
+// keeper names what makes a balancer more than ours, if anything does.
+func (s *side) keeper(l layout) string {
+	if s.preset {
+		return "preConfiguredBackendPoolLoadBalancerTypes in the cloud config"
 	}
-	foreignProbe := func(p *probe) bool { return lower(p.Name) != sharedProbeName && !ofAService(arm.Value(p.Name)) }
-	return len(l.FrontendIPConfigurations) == 0 && !slices.ContainsFunc(l.BackendAddressPools, foreignPool) && !slices.ContainsFunc(l.Probes, foreignProbe)
+	for _, pool := range l.BackendAddressPools {
+		if pool != s.members.Pool(l.model, v1.IPv4Protocol) && pool != s.members.Pool(l.model, v1.IPv6Protocol) {
+			return "the pool " + arm.Value(pool.Name)
+		}
+	}
+	for _, p := range l.Probes {
+		if lower(p.Name) != sharedProbeName && !ofAService(arm.Value(p.Name)) {
+			return "the probe " + arm.Value(p.Name)
+		}
+	}
+	return ""
 }
 
 // remove keeps the last frontend until the end, so that a kill leaves the work to be found again.

@@ -117,3 +117,18 @@ func TestWhatTheOfficialProviderReadDifferentlyWaitsForAnOptIn(t *testing.T) {
 	s.ensure(web, with(setting.ApplyAll, "true"))
 	same(t, "probes", s.probes(s.public, web), "P-TCP-80 Tcp 30080 5 2")
 }
+
+func TestUnderTheWrongClusterNameAServiceIsLeftAsItIs(t *testing.T) {
+	s := newScene(t)
+	all := []*v1.Service{s.create("web"), s.create("db", private, from("10.0.0.0/8"))}
+	s.name = "kubernetes"
+	for _, one := range all {
+		s.refuses(one, "is on the balancer kube", "--cluster-name")
+		says(t, fmt.Sprint(s.EnsureLoadBalancerDeleted(t.Context(), s.name, one)), "--cluster-name")
+		s.WantNoWrites()
+	}
+	s.name = "kube"
+	s.AddGroup("other")
+	s.restart(func(c *config.Settings) { c.Balancers.Group = "other" })
+	s.refuses(all[0], "is on the balancer kube", "loadBalancerResourceGroup")
+}

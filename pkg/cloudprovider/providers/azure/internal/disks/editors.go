@@ -11,7 +11,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/compute/armcompute/v7"
 
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/azure/internal/arm"
 )
@@ -88,9 +87,6 @@ func (e *editor) write(ctx context.Context, base *arm.Resource[machine], draft *
 		return nil, err
 	}
 	draft.keepDetaching(base.Value)
-	if draft.dataDisks() == nil {
-		draft.Properties.Storage.DataDisks = []*armcompute.DataDisk{}
-	}
 	r, err := arm.Put(ctx, e.client, e.id, base, draft, "properties.storageProfile.dataDisks")
 	refusal, ok := errors.AsType[*arm.Error](err)
 	switch {

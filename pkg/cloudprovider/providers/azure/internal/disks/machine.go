@@ -57,7 +57,7 @@ func (m *machine) checkWhole() error {
 	switch {
 	case m.ID == "":
 		return errNoMachine
-	case m.Properties.Storage == nil || slices.Contains(m.Properties.Storage.DataDisks, nil):
+	case m.dataDisks() == nil || slices.Contains(m.dataDisks(), nil):
 		return fmt.Errorf("the reply about machine %s lacks its disks", machineName(m.ID))
 	}
 	return nil

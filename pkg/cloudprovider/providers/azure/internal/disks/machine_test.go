@@ -23,7 +23,7 @@ func TestEachDiskGetsTheLowestFreeLUNAndKeepsIt(t *testing.T) {
 	proptest.Check(t, func(t *rapid.T) {
 		someLUNs := rapid.SliceOfNDistinct(rapid.Int32Range(0, luns-1), 0, 40, rapid.ID)
 		m := &machine{ID: "vm", Location: "eastus2"}
-		m.Properties.Storage = &storage{}
+		m.Properties.Storage = &storage{DataDisks: []*armcompute.DataDisk{}}
 		recorded, most := someLUNs.Draw(t, "recorded"), rapid.SampledFrom([]int{4, 16, luns}).Draw(t, "most")
 		taken, staying := slices.Clone(recorded), 0
 		for _, lun := range someLUNs.Draw(t, "theirs") {

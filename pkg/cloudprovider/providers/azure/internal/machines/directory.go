@@ -36,6 +36,8 @@ type Directory struct {
 type roster struct {
 	byID   map[string]*Machine
 	byName map[string][]*Machine
+	// deleting has, by ID, those that the others leave out.
+	deleting map[string]*Machine
 }
 
 // NewDirectory makes no call.
@@ -49,10 +51,19 @@ func NewDirectory(client *arm.Client, settings config.Settings) *Directory {
 // InstanceNotFound, which covers a machine that is being deleted, is never from a cache.
 // Lookups that come together share their calls.
 func (d *Directory) Of(ctx context.Context, node *v1.Node) (*Machine, error) {
+	return d.lookUp(ctx, node, func(m *Machine) bool { return m.unaddressed == nil })
+}
+
+// WithPrivateAddresses is Of for a caller that can do without public IPs and further NICs.
+func (d *Directory) WithPrivateAddresses(ctx context.Context, node *v1.Node) (*Machine, error) {
+	return d.lookUp(ctx, node, func(m *Machine) bool { return m.IPv4.IsValid() || m.IPv6.IsValid() })
+}
+
+func (d *Directory) lookUp(ctx context.Context, node *v1.Node, enough func(*Machine) bool) (*Machine, error) {
 	now := time.Now()
 	m, err := d.find(ctx, node, now.Add(-maxAge))
 	switch {
-	case errors.Is(err, upstream.InstanceNotFound), err == nil && m.unaddressed != nil:
+	case errors.Is(err, upstream.InstanceNotFound), err == nil && !enough(m):
 		m, err = d.find(ctx, node, now)
 	case err == nil && (uninitialized(node) || !slices.ContainsFunc(node.Status.Addresses, m.hasPrivate)):
 		// A list that is older than the Node may show an earlier machine of that name.
@@ -61,7 +72,7 @@ func (d *Directory) Of(ctx context.Context, node *v1.Node) (*Machine, error) {
 	if err != nil {
 		return nil, err
 	}
-	if m.unaddressed != nil {
+	if !enough(m) {
 		return nil, m.unaddressed
 	}
 	return m, nil
@@ -164,11 +175,14 @@ func (d *Directory) readRoster(ctx context.Context, collection arm.ID) (*roster,
 	if err != nil && !d.absent(collection, err) {
 		return nil, err
 	}
-	r, network := &roster{byID: map[string]*Machine{}, byName: map[string][]*Machine{}}, newNetwork(d.client)
+	r, network := &roster{byID: map[string]*Machine{}, byName: map[string][]*Machine{}, deleting: map[string]*Machine{}}, newNetwork(d.client)
 	for _, vm := range vms {
 		// Pages can overlap while machines come and go.
 		m := newMachine(vm)
-		if m == nil || m.deleting() || r.byID[m.ID.Key()] != nil {
+		if m == nil || r.byID[m.ID.Key()] != nil {
+			continue
+		} else if m.deleting() {
+			m.unaddressed, r.deleting[m.ID.Key()] = fmt.Errorf("%s is being deleted", m.ID.Name()), m
 			continue
 		}
 		// One machine's NIC may be out of reach, and its power state still matters.

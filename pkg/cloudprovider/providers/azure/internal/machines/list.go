@@ -53,7 +53,7 @@ func (n *Nodes) ListInstances(ctx context.Context) ([]cloudprovider.Instance, er
 	claims := map[string]int{}
 	for _, m := range matches {
 		metadata, err := n.metadataOf(m.machine, m.node)
-		entry := cloudprovider.Instance{InstanceMetadata: metadata, State: m.machine.state(), Incomplete: err != nil}
+		entry := cloudprovider.Instance{InstanceMetadata: metadata, State: m.machine.state(m.node), Incomplete: err != nil}
 		if m.node.Spec.ProviderID == "" {
 			entry.NodeNames = []string{m.node.Name}
 		}
@@ -87,6 +87,8 @@ func (d *Directory) matchAll(ctx context.Context, nodes []*v1.Node) (matches []m
 	setsIn := func(group arm.ID) ([]*arm.Resource[setModel], error) {
 		o, read := sets[group.Key()]
 		if !read {
+			ctx, cancel := withTimeToSpare(ctx)
+			defer cancel()
 			o.value, o.err = d.sets.of(group).Since(ctx, began)
 			sets[group.Key()] = o
 		}
@@ -105,7 +107,9 @@ func (d *Directory) matchAll(ctx context.Context, nodes []*v1.Node) (matches []m
 		}
 	}
 	keys := slices.Sorted(maps.Keys(wanted))
-	read, err := readEach(ctx, keys, func(key string) (*roster, error) { return d.rosters.of(wanted[key]).Since(ctx, began) })
+	read, err := readEach(ctx, keys, func(ctx context.Context, key string) (*roster, error) {
+		return d.rosters.of(wanted[key]).Since(ctx, began)
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -121,6 +125,8 @@ func (d *Directory) matchAll(ctx context.Context, nodes []*v1.Node) (matches []m
 		}
 		if m, err := d.pick(node, rosters); err == nil {
 			matches = append(matches, match{node, m})
+		} else if id, ok := ParseProviderID(node.Spec.ProviderID); ok && rosters[0].deleting[id.Key()] != nil {
+			matches = append(matches, match{node, rosters[0].deleting[id.Key()]})
 		}
 	}
 	if len(matches) == 0 {
@@ -133,7 +139,7 @@ func (d *Directory) matchAll(ctx context.Context, nodes []*v1.Node) (matches []m
 // Node is running, and a fault domain matters only until it is in the label.
 func (n *Nodes) addViews(ctx context.Context, matches []match) ([]match, error) {
 	lacksView := func(m match) bool {
-		return !m.machine.Uniform && (!m.machine.viewed && !ready(m.node) || m.machine.zoneLabel() == "" && awaitsZone(m.node))
+		return !m.machine.Uniform && !m.machine.deleting() && (!m.machine.viewed && !ready(m.node) || m.machine.zoneLabel() == "" && awaitsZone(m.node))
 	}
 	var lacking []*Machine
 	for _, m := range matches {
@@ -153,7 +159,7 @@ func (n *Nodes) addViews(ctx context.Context, matches []match) ([]match, error) 
 			done = append(done, m)
 		}
 	}
-	read, err := readEach(ctx, rest, func(m match) (*Machine, error) { return n.withView(ctx, m.machine) })
+	read, err := readEach(ctx, rest, func(ctx context.Context, m match) (*Machine, error) { return n.withView(ctx, m.machine) })
 	for i, o := range read {
 		if o.err == nil {
 			done = append(done, match{rest[i].node, o.value})
@@ -162,10 +168,21 @@ func (n *Nodes) addViews(ctx context.Context, matches []match) ([]match, error) 
 	return done, err
 }
 
+// withTimeToSpare keeps a read that hangs from using up the time of the whole list.
+func withTimeToSpare(ctx context.Context) (context.Context, context.CancelFunc) {
+	deadline, bounded := ctx.Deadline()
+	if !bounded {
+		return context.WithCancel(ctx)
+	}
+	return context.WithTimeout(ctx, time.Until(deadline)*3/4)
+}
+
 // readEach returns an error only if that ends all.
-func readEach[In, Out any](ctx context.Context, inputs []In, read func(In) (Out, error)) ([]outcome[Out], error) {
+func readEach[In, Out any](ctx context.Context, inputs []In, read func(context.Context, In) (Out, error)) ([]outcome[Out], error) {
 	outcomes := make([]outcome[Out], len(inputs))
-	workqueue.ParallelizeUntil(ctx, readsAtOnce, len(inputs), func(i int) { outcomes[i].value, outcomes[i].err = read(inputs[i]) })
+	reading, cancel := withTimeToSpare(ctx)
+	defer cancel()
+	workqueue.ParallelizeUntil(ctx, readsAtOnce, len(inputs), func(i int) { outcomes[i].value, outcomes[i].err = read(reading, inputs[i]) })
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}

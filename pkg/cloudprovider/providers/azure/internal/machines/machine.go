@@ -3,8 +3,11 @@ package machines
 import (
 	"cmp"
 	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
+
+	v1 "k8s.io/api/core/v1"
 
 	"github.com/tropopause/tropopause/pkg/cloudprovider"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/azure/internal/arm"
@@ -91,11 +94,13 @@ func (m *Machine) with(view *viewModel) *Machine {
 func (m *Machine) deleting() bool { return m.provisioning == "deleting" }
 
 // state takes a machine with an operation under way as running, since that may be a start.
-func (m *Machine) state() cloudprovider.InstanceState {
+// But once its Node is out of service, the operation is likely the detaching of its disks.
+func (m *Machine) state(node *v1.Node) cloudprovider.InstanceState {
+	settled := m.provisioning == "succeeded" || slices.ContainsFunc(node.Spec.Taints, func(t v1.Taint) bool { return t.Key == v1.TaintNodeOutOfService })
 	switch {
 	case m.deleting():
 		return cloudprovider.InstanceTerminated
-	case m.provisioning == "succeeded" && (m.Power == "stopped" || m.Power == "deallocating" || m.Power == "deallocated"):
+	case settled && (m.Power == "stopped" || m.Power == "deallocating" || m.Power == "deallocated"):
 		return cloudprovider.InstanceStopped
 	}
 	return cloudprovider.InstanceRunning

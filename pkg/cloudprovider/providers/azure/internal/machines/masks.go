@@ -44,7 +44,7 @@ func (d *Directory) setOf(ctx context.Context, node *v1.Node) (arm.ID, error) {
 	if id, ok := ParseProviderID(node.Spec.ProviderID); ok && inUniformSet(id) {
 		return id.Parent(), nil
 	}
-	m, err := d.Of(ctx, node)
+	m, err := d.WithPrivateAddresses(ctx, node)
 	if err != nil {
 		return "", err
 	}

@@ -1,6 +1,7 @@
 package machines
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/netip"
@@ -52,8 +53,8 @@ func newNetwork(client *arm.Client) network {
 	return network{newCatalog[nicModel](client, "networkInterfaces"), newCatalog[publicIPModel](client, "publicIPAddresses")}
 }
 
-// address fills in a new machine's NIC and addresses.
-func (n network) address(ctx context.Context, m *Machine, vm *vmModel) error {
+// address fills in as much as it can of a new machine's NIC and addresses.
+func (n network) address(ctx context.Context, m *Machine, vm *vmModel) (lack error) {
 	attached := vm.Properties.NetworkProfile.NetworkInterfaces
 	for _, entry := range attached {
 		if entry.Properties.Primary || len(attached) == 1 {
@@ -63,12 +64,14 @@ func (n network) address(ctx context.Context, m *Machine, vm *vmModel) error {
 	var primary, others []binding
 	for _, entry := range attached {
 		nic, err := n.nics.find(ctx, entry.ID)
-		if err != nil {
-			return err
+		var bindings []binding
+		if err == nil {
+			bindings, err = n.bindingsOf(ctx, nic)
 		}
-		bindings, err := n.bindingsOf(ctx, nic)
-		if err != nil {
+		if endsAll(ctx, err) {
 			return err
+		} else if lack = cmp.Or(lack, err); len(bindings) == 0 {
+			continue
 		}
 		// A uniform instance does not say which is its primary one.
 		if m.PrimaryNIC == "" && nic.Properties.Primary {
@@ -81,7 +84,7 @@ func (n network) address(ctx context.Context, m *Machine, vm *vmModel) error {
 		}
 	}
 	if len(primary) == 0 {
-		return fmt.Errorf("%s has no primary network interface with an address", m.ID.Name())
+		return cmp.Or(lack, fmt.Errorf("%s has no primary network interface with an address", m.ID.Name()))
 	}
 	for _, b := range slices.Backward(primary) {
 		if b.private.Is4() {
@@ -91,26 +94,27 @@ func (n network) address(ctx context.Context, m *Machine, vm *vmModel) error {
 		}
 	}
 	m.bindings = slices.Concat(primary, others)
-	return nil
+	return lack
 }
 
-func (n network) bindingsOf(ctx context.Context, nic *nicModel) (bindings []binding, err error) {
+// bindingsOf returns them all, even with an error for a public IP.
+func (n network) bindingsOf(ctx context.Context, nic *nicModel) (bindings []binding, lack error) {
 	for _, configuration := range nic.Properties.IPConfigurations {
 		p := configuration.Properties
 		// A block of addresses for pods is written as a CIDR.
 		if p.PrivateIPAddress == "" || strings.Contains(p.PrivateIPAddress, "/") {
 			continue
 		}
-		b := binding{hasPublic: p.PublicIPAddress.ID != ""}
-		if b.private, err = netip.ParseAddr(p.PrivateIPAddress); err != nil {
+		private, err := netip.ParseAddr(p.PrivateIPAddress)
+		if err != nil {
 			return nil, fmt.Errorf("reading a network interface: %w", err)
 		}
+		b := binding{private: private, hasPublic: p.PublicIPAddress.ID != ""}
 		if b.hasPublic {
 			publicIP, err := n.publicIPs.find(ctx, p.PublicIPAddress.ID)
-			if err != nil {
-				return nil, err
+			if lack = cmp.Or(lack, err); err == nil {
+				b.public, _ = netip.ParseAddr(publicIP.Properties.IPAddress) // A dynamic one has none while its machine is off.
 			}
-			b.public, _ = netip.ParseAddr(publicIP.Properties.IPAddress) // A dynamic one has none while its machine is off.
 		}
 		if p.Primary {
 			bindings = slices.Insert(bindings, 0, b)
@@ -118,5 +122,5 @@ func (n network) bindingsOf(ctx context.Context, nic *nicModel) (bindings []bind
 			bindings = append(bindings, b)
 		}
 	}
-	return bindings, nil
+	return bindings, lack
 }

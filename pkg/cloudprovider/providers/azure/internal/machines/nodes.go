@@ -83,7 +83,7 @@ func (n *Nodes) readState(ctx context.Context, node *v1.Node) (cloudprovider.Ins
 	m, err := n.readOne(ctx, id)
 	switch {
 	case err == nil:
-		return m.state(), nil
+		return m.state(node), nil
 	case n.directory.absent(id, err), arm.Is(err, "InvalidParameter") && strings.Contains(err.Error(), "not an active Virtual Machine Scale Set VM"):
 		return cloudprovider.InstanceUnknown, nil
 	}

@@ -1,6 +1,7 @@
 package machines_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/http"
@@ -16,6 +17,7 @@ import (
 	clt "github.com/tropopause/tropopause/internal/cloudlooptest"
 	"github.com/tropopause/tropopause/internal/looptest"
 	"github.com/tropopause/tropopause/pkg/cloudprovider"
+	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/azure/internal/arm"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/azure/internal/azuretest"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/azure/internal/config"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/azure/internal/machines"
@@ -101,9 +103,6 @@ func TestOnlyAMachineThatHasFinishedStoppingIsOff(t *testing.T) {
 		for i, m := range all {
 			want := cases[i%len(cases)].want
 			same(t, m.Name, looptest.Must(n.InstanceState(t.Context(), nodes[i]))(t), want)
-			if want == cloudprovider.InstanceTerminated {
-				want = ""
-			}
 			same(t, "the entry of "+m.Name, entries[m.ProviderID()].State, want)
 		}
 	}
@@ -122,6 +121,25 @@ func TestOnlyAMachineThatHasFinishedStoppingIsOff(t *testing.T) {
 	check(listed(t, n))
 	check(listed(t, n))
 	same(t, "tries of a list that the role refuses", len(c.Calls().Where(wide)), 1)
+}
+
+// Failing over detaches disks, which is an operation on the machine.
+func TestAMachineThatIsOutOfServiceStaysOffThroughAnOperation(t *testing.T) {
+	c := start(t)
+	for _, m := range ofEachKind(c, "", 1, azuretest.Spec{}) {
+		node := with(m.Node(), notReady)
+		node.Spec.Taints = []v1.Taint{{Key: v1.TaintNodeOutOfService, Effect: v1.TaintEffectNoExecute}}
+		for states, want := range map[[2]string]cloudprovider.InstanceState{
+			{"Updating", "deallocated"}: "stopped", {"Failed", "stopped"}: "stopped", {"Updating", "starting"}: "running",
+		} {
+			if c.Power(m, states[1]); c.SetState(string(m.ID), states[0]) != nil {
+				t.Fatal("no such machine")
+			}
+			n := nodesOn(t, c, node)
+			same(t, fmt.Sprint(m.Name, states), looptest.Must(n.InstanceState(t.Context(), node))(t), want)
+			same(t, fmt.Sprint("the entry of ", m.Name, states), listed(t, n)[m.ProviderID()].State, want)
+		}
+	}
 }
 
 func TestOnlyARMsOwnWordMakesAMachineUnknown(t *testing.T) {
@@ -198,6 +216,45 @@ func TestAListThatFailsHoldsBackNoOther(t *testing.T) {
 	wantError(t, err, "Microsoft.Compute/virtualMachineScaleSets/networkInterfaces/read")
 	_, err = nodesOn(t, c, broken.Node()).ListInstances(t.Context())
 	wantError(t, err, "AuthorizationFailed")
+}
+
+func TestAListThatHangsHoldsBackNoOther(t *testing.T) {
+	c := start(t)
+	good, hung := c.AddVM("good"), c.AddUniformSet("hung", 1).Machines[0]
+	c.Hook(func(call armsim.Call) (fault armsim.Fault) {
+		if strings.Contains(call.Path, "/hung/") {
+			fault.When = armsim.Hang
+		}
+		return fault
+	})
+	ctx, cancel := context.WithTimeout(t.Context(), 8*time.Second)
+	defer cancel()
+	entries := looptest.Must(nodesOn(t, c, azuretest.Nodes(good, hung)...).ListInstances(ctx))(t)
+	if len(entries) != 1 || entries[0].ProviderID != good.ProviderID() {
+		t.Errorf("got %+v", entries)
+	}
+}
+
+func TestFailingEachCallNeverMakesAMachineLookGone(t *testing.T) {
+	azuretest.FailEachCall(t, func(t *testing.T, c *azuretest.Trial) {
+		m := c.AddUniformSet("pool", 1, azuretest.Spec{PublicIP: true}).Machines[0]
+		var n *machines.Nodes
+		c.Manager(func(client *arm.Client) { n = machines.NewNodes(machines.NewDirectory(client, c.Settings), c.Settings) })
+		c.Do(func(ctx context.Context) error {
+			metadata, err := n.InstanceMetadata(ctx, m.NewNode())
+			if errors.Is(err, upstream.InstanceNotFound) || err == nil && !slices.Equal(metadata.NodeAddresses, m.Node().Status.Addresses) {
+				t.Errorf("got %+v, %v", metadata, err)
+			}
+			return err
+		})
+		c.Do(func(ctx context.Context) error {
+			state, err := n.InstanceState(ctx, m.Node())
+			if err == nil && state != cloudprovider.InstanceRunning {
+				t.Errorf("it is %s", state)
+			}
+			return err
+		})
+	})
 }
 
 func TestThePrimaryNICMayBeListedLastAndLieInAnotherGroup(t *testing.T) {

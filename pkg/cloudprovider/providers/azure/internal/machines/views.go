@@ -62,7 +62,9 @@ func (n *Nodes) listViews(ctx context.Context, machines []*Machine) (map[string]
 		if s.machines <= fewViews || wide && time.Since(arm.Value(n.statusListDenied.Load())) < denialMemory {
 			continue
 		}
-		vms, err := arm.List[vmModel](ctx, n.directory.client, s.collection, s.query...)
+		listing, cancel := withTimeToSpare(ctx)
+		vms, err := arm.List[vmModel](listing, n.directory.client, s.collection, s.query...)
+		cancel()
 		if endsAll(ctx, err) {
 			return nil, err
 		} else if wide && arm.Denied(err) {

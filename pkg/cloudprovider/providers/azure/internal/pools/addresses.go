@@ -105,8 +105,8 @@ func (m *Members) setEntries(ctx context.Context, id arm.ID, decide func(*armnet
 // cannot hold both. It reports whether it did.
 func (m *Members) convert(p *plan, family v1.IPFamily, pool *armnetwork.BackendAddressPool) bool {
 	id, byIP := m.PoolID(family), m.settings.Balancers.PoolsByIP
-	hasNICs := len(linked(pool)) > 0
-	hasAddresses := !hasNICs && slices.ContainsFunc(arm.Value(pool.Properties).LoadBalancerBackendAddresses, func(e *entry) bool { return addressIn(e).IsValid() })
+	hasAddresses := slices.ContainsFunc(arm.Value(pool.Properties).LoadBalancerBackendAddresses, func(e *entry) bool { return addressIn(e).IsValid() })
+	hasNICs := !hasAddresses && len(linked(pool)) > 0
 	if byIP && !hasNICs || !byIP && !hasAddresses {
 		return false
 	}

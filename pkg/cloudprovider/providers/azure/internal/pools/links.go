@@ -37,8 +37,7 @@ func (m *Members) decideLinks(p *plan, family v1.IPFamily, pool *armnetwork.Back
 	}
 	for key, member := range members {
 		// Exclusion never empties a pool.
-		if h, found := seen.holders[key]; seen.unwanted[key] && serving > 0 && found && !h.resting {
-			p.link(member, link{id, family, false})
+		if h, found := seen.holders[key]; seen.unwanted[key] && serving > 0 && found && !h.resting && m.relink(p, member, link{id, family, false}) {
 			p.change(family, "take machines out of the pool "+id.Name(), member.Name())
 		}
 	}
@@ -53,8 +52,7 @@ func (m *Members) join(p *plan, family v1.IPFamily, id arm.ID, name string, seen
 	case slices.ContainsFunc(h.slots, func(s slot) bool { return s.has(pool) }):
 		// The pool does not name it, so the write that linked it may have come to nothing.
 		if !isSet(id) && (h.failed || h.busy) {
-			p.link(id, link{pool, family, true})
-			return true
+			return m.relink(p, id, link{pool, family, true})
 		}
 	case s == nil:
 		p.trouble(family, fmt.Sprintf("machines with no %s address on their primary NIC are no backends for that family", family), name)
@@ -63,10 +61,19 @@ func (m *Members) join(p *plan, family v1.IPFamily, id arm.ID, name string, seen
 	case h.failed && !isSet(id) && !isInstance(id):
 		p.trouble(family, "Nodes whose NIC is in the state Failed are not added to the pool "+pool.Name(), name)
 	default:
-		p.link(id, link{pool, family, true})
-		return true
+		return m.relink(p, id, link{pool, family, true})
 	}
 	return false
+}
+
+// relink plans a write, unless the holder is being left alone.
+func (m *Members) relink(p *plan, holder arm.ID, l link) bool {
+	if cause := m.setbacks.pausedBy(holder); cause != nil {
+		p.objection(l.family, cause)
+		return false
+	}
+	p.link(holder, l)
+	return true
 }
 
 // pairName is the same for a public balancer and its internal twin.

@@ -24,7 +24,8 @@ type Members struct {
 	// turn is held by whoever writes members or the balancer, since either changes its ETag.
 	turn chan struct{}
 	// moved is true if members were written since the balancer last was.
-	moved bool
+	moved    bool
+	setbacks setbacks
 }
 
 type ask struct {
@@ -144,9 +145,9 @@ func (m *Members) prepare(ctx context.Context, asks []ask) (*plan, error) {
 	var seen *observed
 	for _, family := range slices.Sorted(maps.Keys(pools)) {
 		switch pool := pools[family]; {
-		case m.convert(p, family, pool):
 		case len(r.wanted) == 0:
 			p.trouble(family, "no Node can be a backend: control-plane, unmanaged and excluded Nodes do not count", "")
+		case m.convert(p, family, pool):
 		case m.settings.Balancers.PoolsByIP:
 			m.decideAddresses(p, family, pool, r)
 		default:

@@ -95,14 +95,24 @@ func (m *Members) apply(ctx context.Context, p *plan) error {
 			err = cmp.Or(err, failure)
 			continue
 		}
+		m.setbacks.note(w.id, failure)
 		for _, l := range w.links {
-			// One cause stands for all, since each names its resource.
-			if len(p.troubles[l.family]) < 5 {
-				p.trouble(l.family, "a backend could not be changed: "+failure.Error(), "")
-			}
+			p.objection(l.family, failure)
+		}
+	}
+	for key, w := range p.writes {
+		if err == nil && failures[key] == nil {
+			m.setbacks.note(w.id, nil)
 		}
 	}
 	return err
+}
+
+// objection lets a few causes stand for all, since each names its resource.
+func (p *plan) objection(family v1.IPFamily, cause error) {
+	if len(p.troubles[family]) < 5 {
+		p.trouble(family, "a backend could not be changed: "+cause.Error(), "")
+	}
 }
 
 // writeAll writes the sets first, since new instances copy them. It stops only for a throttle.

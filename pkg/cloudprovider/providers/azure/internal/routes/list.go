@@ -88,7 +88,7 @@ func (t *Tables) targetOf(ctx context.Context, e entry, claimants []*v1.Node, le
 		}
 	}
 	for _, node := range claimants {
-		machine, err := t.directory.Of(ctx, node)
+		machine, err := t.directory.WithPrivateAddresses(ctx, node)
 		switch {
 		case e.hop.IsValid() && err == nil && e.hop == hopTo(machine, e.destination):
 			return node.Name

@@ -9,6 +9,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"net/netip"
 	"strings"
 	"sync/atomic"
@@ -86,7 +87,7 @@ func (t *Tables) CreateRoute(ctx context.Context, _, _ string, route *upstream.R
 	if err != nil {
 		return err
 	}
-	machine, err := t.directory.Of(ctx, node)
+	machine, err := t.directory.WithPrivateAddresses(ctx, node)
 	if err != nil {
 		return err
 	}
@@ -99,8 +100,17 @@ func (t *Tables) CreateRoute(ctx context.Context, _, _ string, route *upstream.R
 			table.Location = &t.settings.Location
 			t.tag(table)
 		}
-		return w.addTo(table, cmp.Or(t.settings.Network.RouteLimit, defaultLimit))
+		return w.addTo(table, t.limitOf(table))
 	})
+}
+
+// limitOf leaves it to Azure once that has allowed a table more than the default.
+func (t *Tables) limitOf(table *armnetwork.RouteTable) int {
+	limit := cmp.Or(t.settings.Network.RouteLimit, defaultLimit)
+	if limit == defaultLimit && len(routesIn(table)) > limit {
+		return math.MaxInt
+	}
+	return limit
 }
 
 // DeleteRoute deletes a listed route if it is still that Node's, and provably the cluster's.

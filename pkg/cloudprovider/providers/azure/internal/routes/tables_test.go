@@ -3,6 +3,7 @@ package routes_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"strings"
 	"sync"
@@ -102,6 +103,32 @@ func TestLimitsAndAMissingSettingAreExplained(t *testing.T) {
 	if _, err := tablesOn(t, c, c.Client).ListRoutes(t.Context(), ""); err == nil || !strings.Contains(err.Error(), "routeTableName") {
 		t.Errorf("no table gives %v", err)
 	}
+}
+
+func TestATableThatIsPastTheDefaultLimitShowsThatAzureAllowsMore(t *testing.T) {
+	c := start(t)
+	c.Tune(func(b *armsim.Behaviour) { b.Limits.Routes = 1000 })
+	var lines []string
+	for i := range 401 {
+		lines = append(lines, fmt.Sprintf("r%d %s 10.224.9.9", i, podRange(i+1)))
+	}
+	seedTable(c, lines...)
+	vm := c.AddVM("a")
+	check(t, tablesOn(t, c, c.Client, vm).CreateRoute(t.Context(), "", "", routeTo(vm, podRange(0))))
+	check(t, holds(c, append(lines, "a____102440024 10.244.0.0/24 "+vm.IPv4)...))
+}
+
+func TestARouteNeedsNoPublicIP(t *testing.T) {
+	c := start(t)
+	vm := c.AddVM("a", azuretest.Spec{PublicIP: true})
+	c.Hook(func(call armsim.Call) (fault armsim.Fault) {
+		if call.Is("", "publicIPAddresses") {
+			fault = armsim.Fault{When: armsim.Before, Status: http.StatusForbidden, Code: "AuthorizationFailed"}
+		}
+		return fault
+	})
+	check(t, tablesOn(t, c, c.Client, vm).CreateRoute(t.Context(), "", "", routeTo(vm, podRange(0))))
+	check(t, holds(c, "a____102440024 10.244.0.0/24 "+vm.IPv4))
 }
 
 func TestFailingEachCallAndThenDeletingLeavesNothing(t *testing.T) {
