@@ -7,12 +7,14 @@ VERSION ?= $(shell git describe --tags --match 'v*' --dirty 2>/dev/null || echo 
 # Tests wait on API servers for much of their time, so more packages than cores run at once.
 TEST_JOBS ?= $(shell echo $$((2 * $$(nproc))))
 GO_TEST = go test -vet=off -p $(TEST_JOBS) -timeout 20m
-E2E_PACKAGES := test/e2e test/differential test/chaos test/chart test/dist pkg/cloudprovider/providers/aws pkg/cloudprovider/providers/azure
+AZURE := pkg/cloudprovider/providers/azure
+E2E_PACKAGES := test/e2e test/differential test/chaos test/chart test/dist pkg/cloudprovider/providers/aws \
+	$(AZURE) $(addprefix $(AZURE)/internal/,balancer disks machines routes)
 # These need programs of the distribution, and all but the first need root.
 SYSTEM_PACKAGES = test/chart/alerts $(sort $(dir $(shell grep -rl --include='*_test.go' '^//go:build.*realnodes' cmd internal pkg test)))
 OLDEST_KUBERNETES = $(shell sed -n 's/^\tOldestKubernetes = "\(.*\)"/\1/p' internal/programs/catalog.go)
 AWS_REFERENCE := ./pkg/cloudprovider/providers/aws/internal/reference
-AZURE_REFERENCE := ./pkg/cloudprovider/providers/azure/internal/reference
+AZURE_REFERENCE := ./$(AZURE)/internal/reference
 GOLANGCI_LINT ?= $(shell CGO_ENABLED=0 go run ./hack/fetch golangci-lint)
 
 .PHONY: help build image dist run test test-e2e e2e test-race bench verify verify-format verify-vet verify-lint verify-imports verify-generated generate clean
@@ -36,7 +38,7 @@ test: ## Run the unit, loop and provider tests. Needs no root.
 	go run ./hack/fetch kube-apiserver kube-controller-manager kubectl helm moto_server
 	$(GO_TEST) $$(go list ./... | grep -vxF $(addprefix -e $(MODULE)/,$(E2E_PACKAGES) test/chart/alerts))
 
-test-e2e: ## Run the end-to-end, differential, chaos and packaging tests. Needs no root.
+test-e2e: ## Run the end-to-end, differential, chaos and packaging tests, and Azure's longer ones. Needs no root.
 	go run ./hack/fetch kube-apiserver kube-scheduler kube-controller-manager kubectl helm moto_server
 	$(GO_TEST) $(addprefix ./,$(E2E_PACKAGES))
 	TROPOPAUSE_KUBERNETES_VERSION=$(OLDEST_KUBERNETES) $(GO_TEST) ./test/e2e
