@@ -137,7 +137,8 @@ func (s *stage) tellTheStory(kept, lost azuretest.Machine) {
 // The program meets the official manager's Kubernetes role, flags and cloud.
 func TestASwapWritesNothingToAzure(t *testing.T) {
 	s := newStage(t)
-	all := append(s.cloud.AddUniformSet("pool", 2).Machines, s.cloud.AddVM("plain", azuretest.Spec{PublicIP: true}))
+	all := s.cloud.AddUniformSet("pool", 2).Machines
+	all = append(all, s.cloud.AddVM("plain", azuretest.Spec{PublicIP: true}))
 	s.register(all...)
 	var table []armsim.Object
 	for i, m := range all {

@@ -96,12 +96,12 @@ func placesOf(elements []any) map[string]int {
 func only(body object, paths []string) object {
 	kept := object{}
 	for _, path := range paths {
-		key, rest, deeper := strings.Cut(path, ".")
+		key, _, deeper := strings.Cut(path, ".")
 		value, present := body[key]
 		if inner, _ := value.(object); deeper && present {
 			var below []string
 			for _, other := range paths {
-				if rest, deeper = strings.CutPrefix(other, key+"."); deeper {
+				if rest, under := strings.CutPrefix(other, key+"."); under {
 					below = append(below, rest)
 				}
 			}

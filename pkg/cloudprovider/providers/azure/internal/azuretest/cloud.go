@@ -25,8 +25,10 @@ import (
 const (
 	// Location has the zones 1 to 3. The simulator also has westus, with none.
 	Location = "eastus2"
-	// ClientID and ClientSecret are the manager's. It is the system-assigned identity too.
-	ClientID, ClientSecret = "33333333-3333-3333-3333-333333333333", "simulated-secret"
+	// ClientID is the manager's. It is the system-assigned identity too.
+	ClientID = "33333333-3333-3333-3333-333333333333"
+	// ClientSecret signs ClientID in.
+	ClientSecret = "simulated-secret"
 )
 
 // Cloud is a simulator with one resource group.

@@ -55,7 +55,7 @@ func TestAThousandInstancesAreListedByThePage(t *testing.T) {
 func TestEachCallFailsInEachWay(t *testing.T) {
 	var mu sync.Mutex
 	seen := map[string]int{}
-	FailEachCall(t, func(t *testing.T, c *Trial) {
+	FailEachCall(t, func(_ *testing.T, c *Trial) {
 		before, id := c.Snapshot(), c.Group.Network("publicIPAddresses", "a")
 		var client *arm.Client
 		boots := 0

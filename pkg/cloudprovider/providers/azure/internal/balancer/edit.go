@@ -108,12 +108,13 @@ func (s share) setRules(l layout, e *edited, frontends map[v1.IPFamily]*frontend
 	for _, w := range s.rules {
 		f, pool := frontends[w.family], s.pools[w.family]
 		i := slices.IndexFunc(l.LoadBalancingRules, func(r *rule) bool { return strings.EqualFold(arm.Value(r.Name), w.name) })
-		if i >= 0 && specOf(l.LoadBalancingRules[i]) == w.bound(*f.Name, pool) {
+		switch {
+		case i >= 0 && specOf(l.LoadBalancingRules[i]) == w.bound(*f.Name, pool):
 			continue
-		} else if i >= 0 {
+		case i >= 0:
 			l.LoadBalancingRules[i] = w.model(l, l.LoadBalancingRules[i], *f.Name, pool)
 			e.did("change the rule for %s", w.spec.describe())
-		} else {
+		default:
 			i, l.LoadBalancingRules = len(l.LoadBalancingRules), append(l.LoadBalancingRules, w.model(l, nil, *f.Name, pool))
 			e.did("add the rule for %s", w.spec.describe())
 		}

@@ -120,12 +120,13 @@ func (d *decider) decidePublicIP(family v1.IPFamily, id arm.ID, stored *publicIP
 				return err
 			}
 			draft, write := ip.Draft(), ip.Failed()
-			if ip != nil {
+			switch {
+			case ip != nil:
 				changes, _ := d.keepUp(ip, draft, shared)
 				write = write || len(changes) > 0
-			} else if stored != nil {
+			case stored != nil:
 				return fmt.Errorf("the public IP %s has just been deleted", id.Name())
-			} else {
+			default:
 				zones, err := r.zones(ctx)
 				if err != nil {
 					return err

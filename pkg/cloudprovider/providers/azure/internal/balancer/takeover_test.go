@@ -37,7 +37,8 @@ func TestTheOfficialLayoutIsAdoptedWithNoWrite(t *testing.T) {
 			s := newScene(t, func(c *config.Settings) { c.Balancers.PoolsByIP = poolsByIP })
 			s.SetPageSize(1)
 			s.Tune(func(b *armsim.Behaviour) { b.EmptyPages = true })
-			all := append(s.AddUniformSet("set", 2, azuretest.Spec{IPv6: true}).Machines, s.AddVM("plain", azuretest.Spec{IPv6: true}))
+			all := s.AddUniformSet("set", 2, azuretest.Spec{IPv6: true}).Machines
+			all = append(all, s.AddVM("plain", azuretest.Spec{IPv6: true}))
 			s.nodes = azuretest.Nodes(all...)
 			o := s.Official("kube")
 			o.Outbound()

@@ -11,7 +11,6 @@ import (
 	"sync"
 	"time"
 
-
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/azure/internal/arm"
 )
 
