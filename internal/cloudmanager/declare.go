@@ -48,6 +48,7 @@ func Declare(providers []Provider) manager.Manager {
 		orphan.Controller(c),
 		tagging.Controller(c),
 	}
+	controllers = append(controllers, choice.vendorControllers()...)
 	return manager.Manager{
 		Name:         managerName,
 		Summary:      "Runs the loops that connect a Kubernetes cluster to its cloud: nodes, routes, load balancers and volumes.",

@@ -30,5 +30,5 @@ func (c *choice) leftOut(controllers []manager.Controller, allocator string) ([]
 	if !slices.ContainsFunc(providers, func(p Provider) bool { return p.AllocatesNodeCIDRs }) {
 		off = append(off, allocator)
 	}
-	return off, err
+	return append(off, c.othersControllers()...), err
 }

@@ -28,6 +28,7 @@ type Provider struct {
 	OffByDefault []string
 
 	AllocatesNodeCIDRs bool
+	Controllers        []manager.Controller
 }
 
 // choice is the provider that the flags pick.

@@ -34,6 +34,10 @@ type Provider struct {
 	// AllocatesNodeCIDRs puts the node-ipam loop in --controllers=*. Set it only if the
 	// manager that this one replaces acts on --allocate-node-cidrs.
 	AllocatesNodeCIDRs bool
+	// Controllers are the vendor's own loops. They get flags, accounts, roles and health
+	// checks like the built-in ones. The plan and doctor commands do not run them, since
+	// nothing could keep them from writing to the cloud.
+	Controllers []manager.Controller
 }
 
 // NewCommand returns the cloud-controller-manager command. A provider that has

@@ -18,6 +18,10 @@ var (
 	ErrExhausted = errors.New("out of capacity")
 )
 
+// ErrCredentials means that the cloud does not accept the provider's credentials, or that
+// there are none. It is for Describer, and the loops treat it like any other error.
+var ErrCredentials = errors.New("the credentials are not accepted")
+
 // ThrottledError says that the cloud refused a call for coming too often. Every
 // loop then stops calling the provider for a time, and resumes gradually.
 type ThrottledError struct {

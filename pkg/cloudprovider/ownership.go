@@ -2,24 +2,10 @@ package cloudprovider
 
 import (
 	"context"
+	"time"
 
-	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 )
-
-// LoadBalancerPlanner is offered by a provider that can tell what it would change.
-// The sweep then repairs exactly the balancers that have drifted.
-type LoadBalancerPlanner interface {
-	// PlanLoadBalancer describes, for people, each change that EnsureLoadBalancer
-	// would make now. It writes nothing.
-	PlanLoadBalancer(ctx context.Context, clusterName string, service *v1.Service, nodes []*v1.Node) ([]Change, error)
-}
-
-// Change is one step of a plan.
-type Change struct {
-	// Summary is a short phrase such as "add listener TCP/443".
-	Summary string
-}
 
 // Inventory is offered by a provider that can list what it made for the cluster.
 // The manager then reports orphans, and restores disks that someone detached.
@@ -61,6 +47,10 @@ type Owned struct {
 	// Owner and OwnerUID identify the Service or claim that it was made for.
 	Owner    types.NamespacedName
 	OwnerUID types.UID
+	// Proof names, for people, the marks that show it, such as "the tag example.com/uid".
+	Proof string
+	// Created is zero if the cloud does not say.
+	Created time.Time
 	// Retained is true of a disk that RetainVolume has marked.
 	Retained bool
 	// AttachedTo holds the provider IDs of the instances that have the disk.

@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/tropopause/tropopause/internal/access"
+	"github.com/tropopause/tropopause/internal/extension"
 )
 
 // Controller declares one loop. Flag help, RBAC, health checks and the reference
@@ -131,6 +132,9 @@ type Manager struct {
 	// the loops stop. The process is not ready meanwhile, and not live if a Step in
 	// it hangs. It may be nil.
 	Lead func(context.Context, Process) error
+
+	// Extensions serve this module's own managers, and may change.
+	Extensions extension.Extensions
 
 	// stopTimeout is zero outside tests.
 	stopTimeout time.Duration

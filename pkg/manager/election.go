@@ -17,6 +17,8 @@ import (
 	"k8s.io/client-go/util/retry"
 	componentconfig "k8s.io/component-base/config"
 	"k8s.io/klog/v2"
+
+	"github.com/tropopause/tropopause/internal/extension"
 )
 
 var (
@@ -42,7 +44,7 @@ func newElection(settings componentconfig.LeaderElectionConfiguration, config *r
 	if err != nil {
 		return nil, err
 	}
-	return &election{settings: settings, leases: leases, identity: host + "_" + string(uuid.NewUUID())}, nil
+	return &election{settings: settings, leases: leases, identity: host + "_" + string(uuid.NewUUID()) + extension.HolderSuffix}, nil
 }
 
 // hold runs work while this process has the lease. When ctx ends, it renews

@@ -66,6 +66,11 @@ func run(ctx context.Context, o *options) error {
 			return err
 		}
 	}
+	if beside := o.manager.Extensions.Beside; beside != nil {
+		if err := beside(ctx, r.replica()); err != nil {
+			return err
+		}
+	}
 	stopServing, err := r.serve(ctx.Done())
 	if err != nil {
 		return err
