@@ -36,6 +36,8 @@ type server struct {
 
 func (c *Cloud) handlers() map[cloudapi.Operation]handler {
 	return map[cloudapi.Operation]handler{
+		cloudapi.OpGetCloud: answer(c, func(struct{}) (cloudapi.Cloud, error) { return cloudapi.Cloud{Region: c.Region}, nil }),
+
 		cloudapi.OpCreateInstance:   answer(c, c.createInstance),
 		cloudapi.OpGetInstance:      answer(c, c.getInstance),
 		cloudapi.OpListInstances:    answer(c, c.instances.page),

@@ -5,6 +5,11 @@ import (
 	"net/netip"
 )
 
+// GetCloud says which cloud answers.
+func (c *Client) GetCloud(ctx context.Context) (Cloud, error) {
+	return call[Cloud](ctx, c, OpGetCloud, struct{}{})
+}
+
 // CreateInstance creates a running instance.
 func (c *Client) CreateInstance(ctx context.Context, spec InstanceSpec) (Instance, error) {
 	return call[Instance](ctx, c, OpCreateInstance, spec)

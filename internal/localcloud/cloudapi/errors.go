@@ -6,6 +6,9 @@ import (
 	"time"
 )
 
+// ErrNoToken means that a call was not made, because the token file cannot be read.
+var ErrNoToken = errors.New("reading the local cloud's token")
+
 // Code says why the cloud refused a call.
 type Code string
 

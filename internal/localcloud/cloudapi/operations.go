@@ -11,6 +11,8 @@ type Operation string
 
 // The operations on resources.
 const (
+	OpGetCloud Operation = "GetCloud"
+
 	OpCreateInstance   Operation = "CreateInstance"
 	OpGetInstance      Operation = "GetInstance"
 	OpListInstances    Operation = "ListInstances"

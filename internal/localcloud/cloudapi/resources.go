@@ -6,6 +6,7 @@
 package cloudapi
 
 import (
+	"fmt"
 	"net/netip"
 	"time"
 )
@@ -21,6 +22,11 @@ func (t Tags) Contain(wanted Tags) bool {
 		}
 	}
 	return true
+}
+
+// Cloud is what holds for the cloud as a whole.
+type Cloud struct {
+	Region string `json:"region"`
 }
 
 // InstanceState says whether an instance is on.
@@ -68,6 +74,10 @@ type Listener struct {
 	Protocol    Protocol `json:"protocol"`
 	Port        uint16   `json:"port"`
 	BackendPort uint16   `json:"backendPort"`
+}
+
+func (l Listener) String() string {
+	return fmt.Sprintf("%s/%d to %d", l.Protocol, l.Port, l.BackendPort)
 }
 
 // HealthCheck is an HTTP GET that a backend must answer with 200.

@@ -78,7 +78,7 @@ func (c *Client) do(ctx context.Context, operation Operation, request any) error
 func (c *Client) post(ctx context.Context, operation Operation, request any) ([]byte, error) {
 	token, err := configfile.Read(c.endpoint.TokenFile)
 	if err != nil {
-		return nil, fmt.Errorf("reading the local cloud's token: %w", err)
+		return nil, fmt.Errorf("%w: %w", ErrNoToken, err)
 	}
 	body, err := json.Marshal(request)
 	if err != nil {

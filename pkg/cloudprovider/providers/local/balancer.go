@@ -51,7 +51,7 @@ func (p *provider) PlanLoadBalancer(ctx context.Context, _ string, service *v1.S
 	_, changes, err := p.planBalancer(ctx, service, nodes)
 	var plan []tropopause.Change
 	for _, c := range changes {
-		plan = append(plan, tropopause.Change{Summary: c.String()})
+		plan = append(plan, explain(c))
 	}
 	return plan, err
 }

@@ -59,8 +59,8 @@ func decideBalancer(clusterID, clusterUID string, service *v1.Service, nodes []*
 	wanted.Address = observed.Address
 	// Backends go first, so that a port that is refused does not hold them up.
 	changes := decideBackends(wanted.Backends, observed)
-	if differing := differences(wanted.BalancerConfig, observed.BalancerConfig); len(differing) > 0 {
-		changes = append(changes, configureBalancer{name: name, config: wanted.BalancerConfig, differing: differing})
+	if len(differences(observed.BalancerConfig, wanted.BalancerConfig)) > 0 {
+		changes = append(changes, configureBalancer{name: name, old: observed.BalancerConfig, config: wanted.BalancerConfig})
 	}
 	return wanted, changes, nil
 }
@@ -69,25 +69,7 @@ func decideBackends(wanted []string, observed *cloudapi.Balancer) []change {
 	if slices.Equal(wanted, observed.Backends) {
 		return nil
 	}
-	return []change{setBackends{name: observed.Name, backends: wanted}}
-}
-
-// differences can compare lists in order, because we sort all that we write.
-func differences(wanted, observed cloudapi.BalancerConfig) []string {
-	var differing []string
-	if !slices.Equal(wanted.Listeners, observed.Listeners) {
-		differing = append(differing, "listeners")
-	}
-	if !slices.Equal(wanted.SourceRanges, observed.SourceRanges) {
-		differing = append(differing, "source ranges")
-	}
-	if wanted.AffinitySeconds != observed.AffinitySeconds {
-		differing = append(differing, "affinity")
-	}
-	if wanted.HealthCheck != observed.HealthCheck {
-		differing = append(differing, "health check")
-	}
-	return differing
+	return []change{setBackends{name: observed.Name, old: observed.Backends, backends: wanted}}
 }
 
 // unsupported names all that the Service asks for and the cloud cannot do.

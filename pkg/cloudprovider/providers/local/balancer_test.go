@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
@@ -11,6 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/tropopause/tropopause/internal/localcloud/cloudapi"
+	"github.com/tropopause/tropopause/internal/phrase"
 	"github.com/tropopause/tropopause/internal/proptest"
 	tropopause "github.com/tropopause/tropopause/pkg/cloudprovider"
 )
@@ -163,7 +165,9 @@ func TestApplyingAPlanLeavesAnEmptyPlan(t *testing.T) {
 			}
 			return wanted, observed, changes
 		}
-		wanted, _, changes := plan()
+		wanted, before, changes := plan()
+		told, err := p.PlanLoadBalancer(ctx, "", service, nodes)
+		check(err)
 		check(p.apply(ctx, changes))
 
 		slices.Reverse(nodes)
@@ -172,5 +176,49 @@ func TestApplyingAPlanLeavesAnEmptyPlan(t *testing.T) {
 		if d := diff(wanted.BalancerSpec, observed.BalancerSpec); d != "" || len(left) > 0 || wanted.Address != observed.Address {
 			t.Fatalf("after %v, still to do: %v\n%s", changes, left, d)
 		}
+		if destructive := slices.ContainsFunc(told, func(c tropopause.Change) bool { return c.Destructive }); destructive != cutsAPath(before, observed) {
+			t.Fatalf("from %+v to %+v, the plan was %+v", before, observed, told)
+		}
+		var olds, news string
+		for _, change := range told {
+			if change.Old == change.New {
+				t.Fatalf("%+v shows no difference", change)
+			}
+			olds, news = olds+change.Old, news+change.New
+		}
+		for _, side := range []struct {
+			text     string
+			from, to *cloudapi.Balancer
+		}{{olds, before, observed}, {news, observed, before}} {
+			for _, value := range valuesOf(side.from) {
+				if !slices.Contains(valuesOf(side.to), value) && !strings.Contains(side.text, value) {
+					t.Fatalf("%q changes, and is not in %+v", value, told)
+				}
+			}
+		}
 	})
+}
+
+func valuesOf(b *cloudapi.Balancer) []string {
+	if b == nil {
+		return nil
+	}
+	values := slices.Concat(b.Backends, phrase.Each(b.Listeners), phrase.Each(b.SourceRanges), []string{fmt.Sprint(b.HealthCheck.Port)})
+	if b.AffinitySeconds > 0 {
+		values = append(values, fmt.Sprint(b.AffinitySeconds, "s"))
+	}
+	return values
+}
+
+// cutsAPath reports whether a listener, a backend or a client that was served is so no longer.
+func cutsAPath(before, after *cloudapi.Balancer) bool {
+	if before == nil {
+		return false
+	}
+	admits := func(b *cloudapi.Balancer, client string) bool {
+		return len(b.SourceRanges) == 0 || slices.ContainsFunc(b.SourceRanges, func(p netip.Prefix) bool { return p.Contains(netip.MustParseAddr(client)) })
+	}
+	return slices.ContainsFunc(before.Listeners, func(l cloudapi.Listener) bool { return !slices.Contains(after.Listeners, l) }) ||
+		slices.ContainsFunc(before.Backends, func(id string) bool { return !slices.Contains(after.Backends, id) }) ||
+		slices.ContainsFunc([]string{"10.1.0.1", "10.2.0.1", "192.0.2.1"}, func(client string) bool { return admits(before, client) && !admits(after, client) })
 }

@@ -40,14 +40,16 @@ func (c createBalancer) apply(ctx context.Context, cloud *cloudapi.Client) error
 }
 
 type configureBalancer struct {
-	name   string
-	config cloudapi.BalancerConfig
-	// differing names the settings that change.
-	differing []string
+	name        string
+	old, config cloudapi.BalancerConfig
 }
 
 func (c configureBalancer) String() string {
-	return fmt.Sprintf("setting the %s of balancer %s", strings.Join(c.differing, ", "), c.name)
+	var names []string
+	for _, setting := range differences(c.old, c.config) {
+		names = append(names, setting.name)
+	}
+	return fmt.Sprintf("setting the %s of balancer %s", strings.Join(names, ", "), c.name)
 }
 
 func (c configureBalancer) apply(ctx context.Context, cloud *cloudapi.Client) error {
@@ -55,8 +57,8 @@ func (c configureBalancer) apply(ctx context.Context, cloud *cloudapi.Client) er
 }
 
 type setBackends struct {
-	name     string
-	backends []string
+	name          string
+	old, backends []string
 }
 
 func (c setBackends) String() string { return "setting the backends of balancer " + c.name }

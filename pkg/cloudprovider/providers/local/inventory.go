@@ -31,13 +31,13 @@ func (p *provider) ListOwned(ctx context.Context, _ string) ([]tropopause.Owned,
 	var owned []tropopause.Owned
 	for _, balancer := range balancers {
 		if o, ok := p.owner(balancer.Tags, serviceTag, serviceUIDTag); ok {
-			o.Kind, o.ID = tropopause.OwnedLoadBalancer, balancer.Name
+			o.Kind, o.ID, o.Created = tropopause.OwnedLoadBalancer, balancer.Name, balancer.Created
 			owned = append(owned, o)
 		}
 	}
 	for _, disk := range disks {
 		if o, ok := p.owner(disk.Tags, claimTag, claimUIDTag); ok {
-			o.Kind, o.ID, o.Retained = tropopause.OwnedVolume, disk.ID, disk.Tags[retainedTag] != ""
+			o.Kind, o.ID, o.Created, o.Retained = tropopause.OwnedVolume, disk.ID, disk.Created, disk.Tags[retainedTag] != ""
 			if disk.AttachedTo != "" {
 				// A disk attaches only within its zone.
 				o.AttachedTo = []string{providerID(&cloudapi.Instance{ID: disk.AttachedTo, InstanceSpec: cloudapi.InstanceSpec{Zone: disk.Zone}})}
@@ -52,7 +52,11 @@ func (p *provider) ListOwned(ctx context.Context, _ string) ([]tropopause.Owned,
 func (p *provider) owner(tags cloudapi.Tags, nameTag, uidTag string) (tropopause.Owned, bool) {
 	namespace, name, _ := strings.Cut(tags[nameTag], "/")
 	ours := p.clusterUID != "" && tags.Contain(cloudapi.Tags{clusterTag: p.clusterID, clusterUIDTag: p.clusterUID})
-	return tropopause.Owned{Owner: types.NamespacedName{Namespace: namespace, Name: name}, OwnerUID: types.UID(tags[uidTag])}, ours && tags[uidTag] != ""
+	return tropopause.Owned{
+		Owner:    types.NamespacedName{Namespace: namespace, Name: name},
+		OwnerUID: types.UID(tags[uidTag]),
+		Proof:    "the tags " + clusterUIDTag + " and " + uidTag,
+	}, ours && tags[uidTag] != ""
 }
 
 // RetainVolume has nothing to do for a disk that is gone or not ours: neither is listed.

@@ -51,6 +51,7 @@ type provider struct {
 // signature would turn one off silently.
 var (
 	_ tropopause.ConcurrencySafe     = (*provider)(nil)
+	_ tropopause.Describer           = (*provider)(nil)
 	_ tropopause.InstanceStates      = (*provider)(nil)
 	_ tropopause.InstanceLister      = (*provider)(nil)
 	_ tropopause.Inventory           = (*provider)(nil)

@@ -159,6 +159,7 @@ func TestNoFailurePassesForAbsenceOrSuccess(t *testing.T) {
 			errOf(p.CreateVolume(ctx, "", volumeRequest())), p.DeleteVolume(ctx, "", "disk-1"),
 			errOf(p.AttachVolume(ctx, attachment)), p.DetachVolume(ctx, attachment),
 			errOf(p.ListInstances(ctx)), errOf(p.ListOwned(ctx, "")), errOf(p.PlanLoadBalancer(ctx, "", service, nil)), p.RetainVolume(ctx, "", "disk-1"),
+			errOf(p.DescribeCloud(ctx, "")), errOf(p.DescribeLoadBalancer(ctx, "", service)), errOf(p.DescribeVolume(ctx, "disk-1")),
 		}
 	}
 	assertDoubt := func(retryAfter time.Duration) {
