@@ -12,7 +12,7 @@ import (
 )
 
 // shown is the most items that a list spells out.
-const shown = 6
+const shown = 8
 
 // Count is for nouns whose plural ends in a plain s.
 func Count(n int, noun string) string {

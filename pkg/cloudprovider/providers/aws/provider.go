@@ -7,6 +7,7 @@ package aws
 
 import (
 	"context"
+	"errors"
 	"io"
 	"time"
 
@@ -42,6 +43,7 @@ type provider struct {
 var _ interface {
 	upstream.InformerUser
 	cloudprovider.ConcurrencySafe
+	cloudprovider.Describer
 	cloudprovider.InstanceLister
 	cloudprovider.InstanceStates
 	cloudprovider.InstanceTagger
@@ -104,11 +106,17 @@ func (p *provider) Instances() (upstream.Instances, bool) { return nil, false }
 func (p *provider) Zones() (upstream.Zones, bool)         { return nil, false }
 func (p *provider) Clusters() (upstream.Clusters, bool)   { return nil, false }
 
+func (p *provider) DescribeCloud(ctx context.Context, _ string) (cloudprovider.Location, error) {
+	return p.account.Locate(ctx)
+}
+
 func (p *provider) SetClusterUID(uid types.UID) { p.account.Cluster.UID = string(uid) }
 
 // ListOwned does without a kind that the IAM role may not list: a cluster that has no use
-// for balancers, or for our disks, need not grant their actions.
+// for balancers, or for our disks, need not grant their actions. Disks outlast their VPC, so
+// its absence is an error only if no disk shows that this is the right account and region.
 func (p *provider) ListOwned(ctx context.Context, _ string) (owned []cloudprovider.Owned, err error) {
+	var noVPC error
 	for _, kind := range []struct {
 		action string
 		list   func(context.Context) ([]cloudprovider.Owned, error)
@@ -121,9 +129,14 @@ func (p *provider) ListOwned(ctx context.Context, _ string) (owned []cloudprovid
 			owned = append(owned, listed...)
 			return err
 		})
-		if err != nil && !account.Denied(err) {
+		if errors.Is(err, account.ErrNoVPC) {
+			noVPC = err
+		} else if err != nil && !account.Denied(err) {
 			return nil, err
 		}
+	}
+	if len(owned) == 0 {
+		return nil, noVPC
 	}
 	return owned, nil
 }

@@ -14,6 +14,7 @@ import (
 	elbv2 "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/tropopause/tropopause/pkg/cloudprovider"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/account"
 )
 
@@ -127,6 +128,10 @@ func TestFailedDiscoveryNamesTheKeysToSet(t *testing.T) {
 		s.answer = func(r request) *reply { return refusal(r, http.StatusForbidden, "UnauthorizedOperation", "") }
 		_, err := s.tryConnect("KubernetesClusterID = a")
 		s.wantError(err, "set VPC under", "ec2:DescribeInstances is not allowed")
+		s.answer = func(r request) *reply { return refusal(r, http.StatusUnauthorized, "AuthFailure", "") }
+		if _, rejected := s.tryConnect("KubernetesClusterID = a"); !errors.Is(rejected, cloudprovider.ErrCredentials) || errors.Is(err, cloudprovider.ErrCredentials) {
+			s.Errorf("the credentials should be blamed for %q, and not for %q", rejected, err)
+		}
 
 		s.answer = func(request) *reply { return &reply{status: http.StatusOK, body: "<DescribeInstancesResponse/>"} }
 		_, err = s.tryConnect("KubernetesClusterID = a")

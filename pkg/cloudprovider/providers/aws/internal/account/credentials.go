@@ -11,7 +11,11 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	awsconfig "github.com/aws/aws-sdk-go-v2/config"
+	"github.com/aws/aws-sdk-go-v2/service/sts"
+	"github.com/aws/smithy-go"
 	"k8s.io/klog/v2"
+
+	"github.com/tropopause/tropopause/pkg/cloudprovider"
 )
 
 // fileCheckPeriod is how long a call may go on trusting that the shared files are unchanged.
@@ -75,23 +79,41 @@ func (c *credentials) Retrieve(ctx context.Context) (aws.Credentials, error) {
 	if failure.kind == unauthenticated {
 		c.refused()
 	}
-	return value, &credentialsError{purpose + ": " + failure.text}
+	return value, newCredentialsError(purpose, failure)
 }
 
 // fromChain gives the credentials with which the role is assumed.
 func (c *credentials) fromChain(ctx context.Context) (aws.Credentials, error) {
 	value, err := c.current(ctx).Retrieve(ctx)
 	if err != nil {
-		return value, &credentialsError{"finding AWS credentials: " + explain(err, "sts:AssumeRole").text}
+		return value, newCredentialsError("finding AWS credentials", explain(err, "sts:AssumeRole"))
 	}
 	return value, nil
 }
 
 // credentialsError hides its cause, so that what STS said is never taken for the answer to
 // the call that needed the credentials.
-type credentialsError struct{ text string }
+type credentialsError struct {
+	text string
+	// lacking is true if there are none, or STS rejects them. It is false if STS cannot be
+	// reached, or the policy does not allow the role.
+	lacking bool
+}
+
+func newCredentialsError(purpose string, f *failure) *credentialsError {
+	call, isCall := errors.AsType[*smithy.OperationError](f.cause)
+	fromSTS := isCall && call.ServiceID == sts.ServiceID
+	return &credentialsError{
+		text:    purpose + ": " + f.text,
+		lacking: !fromSTS || f.kind == unauthenticated || Is(f.cause, "InvalidIdentityToken", "IDPRejectedClaim"),
+	}
+}
 
 func (e *credentialsError) Error() string { return e.text }
+
+func (e *credentialsError) Is(target error) bool {
+	return e.lacking && target == cloudprovider.ErrCredentials
+}
 
 // refused has the next call look at the files, and renew whatever was temporary.
 func (c *credentials) refused() {

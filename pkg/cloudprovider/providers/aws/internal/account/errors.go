@@ -65,7 +65,7 @@ func (f *failure) Error() string { return f.text }
 func (f *failure) Unwrap() error { return f.cause }
 
 func (f *failure) Is(target error) bool {
-	return f.kind == exhausted && target == cloudprovider.ErrExhausted
+	return f.kind == exhausted && target == cloudprovider.ErrExhausted || f.kind == unauthenticated && target == cloudprovider.ErrCredentials
 }
 
 var (

@@ -116,11 +116,15 @@ func (b *Balancers) PlanLoadBalancer(ctx context.Context, clusterName string, se
 	if err != nil {
 		return nil, err
 	}
-	var changes []cloudprovider.Change
-	for _, c := range d.changes {
-		changes = append(changes, cloudprovider.Change{Summary: c.summary})
+	steps := d.steps(b.memory, r.uid)
+	if !b.needsTidying(d) {
+		return steps, nil
 	}
-	return changes, nil
+	tidying, err := b.foreseeTidying(ctx, d)
+	if err != nil {
+		return nil, err
+	}
+	return append(steps, tidying...), nil
 }
 
 // EnsureLoadBalancer checks the whole Service before its first write.
@@ -147,10 +151,10 @@ func (b *Balancers) ensure(ctx context.Context, r *request, nodes []*v1.Node, f 
 	}
 	if found := d.seen.balancer; found != nil {
 		work.hostname = found.hostname
-		if len(without(found.groups, d.groups)) > 0 || b.hasUnclaimedRules(d) {
-			if err := b.tidyUp(ctx, r); err != nil {
-				return nil, err
-			}
+	}
+	if b.needsTidying(d) {
+		if err := b.tidyUp(ctx, r); err != nil {
+			return nil, err
 		}
 	}
 	if work.hostname == "" {

@@ -18,6 +18,14 @@ import (
 
 const defaultIdleTimeout = 60
 
+// A classic balancer's attributes, as plans name them.
+const (
+	accessLog          = "access log"
+	connectionDraining = "connection draining"
+	idleTimeout        = "idle timeout"
+	crossZone          = "cross-zone balancing"
+)
+
 func (d *decider) decideClassic() error {
 	current, err := d.seen.currentSubnets()
 	if err != nil {
@@ -55,7 +63,7 @@ func (d *decider) decideClassic() error {
 			return ours != official && slices.Contains(seen, official)
 		})
 		if !sameSet(d.groups, b.groups) {
-			d.add("give the balancer the security groups "+brief(d.groups), func(ctx context.Context, r *run) error {
+			d.add(d.regrouping(), func(ctx context.Context, r *run) error {
 				return errOf(r.Classic.ApplySecurityGroupsToLoadBalancer(ctx, &elb.ApplySecurityGroupsToLoadBalancerInput{LoadBalancerName: &d.name, SecurityGroups: r.allIDs(d.groups)}))
 			})
 		}
@@ -77,13 +85,15 @@ func (d *decider) decideClassic() error {
 
 func (d *decider) createClassic() {
 	input := elb.CreateLoadBalancerInput{LoadBalancerName: &d.name, Subnets: subnetIDs(d.subnets), Tags: classicTags(d.balancerTags())}
+	var listeners []classicListener
 	for _, p := range d.ports {
-		input.Listeners = append(input.Listeners, classicListenerFor(&d.Settings, p).forAPI())
+		l := classicListenerFor(&d.Settings, p)
+		listeners, input.Listeners = append(listeners, l), append(input.Listeners, l.forAPI())
 	}
 	if d.Internal {
 		input.Scheme = new("internal")
 	}
-	d.add("create classic balancer "+d.name, func(ctx context.Context, r *run) error {
+	d.add(step{Summary: "create classic balancer " + d.name, New: d.newBalancerText() + "; listeners " + classicListenersText(listeners...)}, func(ctx context.Context, r *run) error {
 		return r.create(d.name, func() (string, error) {
 			input.SecurityGroups = r.allIDs(d.groups)
 			reply, err := r.Classic.CreateLoadBalancer(ctx, &input)
@@ -118,10 +128,10 @@ func (d *decider) setClassicSubnets(current []subnet) {
 		}
 	}
 	if len(added) > 0 {
-		d.add("attach the balancer to "+brief(added), func(ctx context.Context, r *run) error { return attach(ctx, r, added...) })
+		d.add(step{Summary: "attach the balancer to " + brief(added), New: unlessBrief(added)}, func(ctx context.Context, r *run) error { return attach(ctx, r, added...) })
 	}
 	for _, swap := range swaps {
-		d.add(fmt.Sprintf("move the balancer from %s to %s", swap[0], swap[1]), func(ctx context.Context, r *run) error {
+		d.add(step{Summary: fmt.Sprintf("move the balancer from %s to %s", swap[0], swap[1]), Destructive: true}, func(ctx context.Context, r *run) error {
 			return replace(
 				func() error { return detach(ctx, r, swap[0]) },
 				func() error { return attach(ctx, r, swap[1]) },
@@ -129,7 +139,9 @@ func (d *decider) setClassicSubnets(current []subnet) {
 		})
 	}
 	if len(removed) > 0 {
-		d.add("detach the balancer from "+brief(removed), func(ctx context.Context, r *run) error { return detach(ctx, r, removed...) })
+		d.add(step{Summary: "detach the balancer from " + brief(removed), Old: unlessBrief(removed), Destructive: true}, func(ctx context.Context, r *run) error {
+			return detach(ctx, r, removed...)
+		})
 	}
 }
 
@@ -173,7 +185,11 @@ func (d *decider) setClassicProbe(settings *annotation.Settings, seen *elbtypes.
 		}
 	}
 	target := p.Protocol + ":" + where
-	d.add("set the health check to "+target, func(ctx context.Context, r *run) error {
+	s := step{Summary: "set the health check to " + target, New: checkText(target, p.Interval, p.Timeout, p.Healthy, p.Unhealthy)}
+	if seen != nil && seen.Target != nil {
+		s.Old = checkText(*seen.Target, aws.ToInt32(seen.Interval), aws.ToInt32(seen.Timeout), aws.ToInt32(seen.HealthyThreshold), aws.ToInt32(seen.UnhealthyThreshold))
+	}
+	d.add(s, func(ctx context.Context, r *run) error {
 		return errOf(r.Classic.ConfigureHealthCheck(ctx, &elb.ConfigureHealthCheckInput{LoadBalancerName: &d.name, HealthCheck: &elbtypes.HealthCheck{
 			Target: &target, Interval: &p.Interval, Timeout: &p.Timeout, HealthyThreshold: &p.Healthy, UnhealthyThreshold: &p.Unhealthy,
 		}}))
@@ -193,22 +209,24 @@ func (d *decider) setClassicAttributes() {
 	differs := func(annotated int32, seen *int32) bool { return annotated != 0 && annotated != aws.ToInt32(seen) }
 	if logging := d.AccessLog && d.LogBucket != ""; logging != log.Enabled && d.AccessLog == logging ||
 		logging && (aws.ToString(log.S3BucketName) != d.LogBucket || aws.ToString(log.S3BucketPrefix) != d.LogPrefix || differs(d.LogInterval, log.EmitInterval)) {
-		names, wanted.AccessLog = append(names, "access log"), &elbtypes.AccessLog{Enabled: logging}
+		names, wanted.AccessLog = append(names, accessLog), &elbtypes.AccessLog{Enabled: logging}
 		if logging {
 			wanted.AccessLog.S3BucketName, wanted.AccessLog.S3BucketPrefix, wanted.AccessLog.EmitInterval = &d.LogBucket, &d.LogPrefix, orNil(d.LogInterval)
 		}
 	}
 	if d.Draining != draining.Enabled || d.Draining && differs(d.DrainTimeout, draining.Timeout) {
-		names, wanted.ConnectionDraining = append(names, "connection draining"), &elbtypes.ConnectionDraining{Enabled: d.Draining, Timeout: orNil(d.DrainTimeout)}
+		names, wanted.ConnectionDraining = append(names, connectionDraining), &elbtypes.ConnectionDraining{Enabled: d.Draining, Timeout: orNil(d.DrainTimeout)}
 	}
 	if timeout := cmp.Or(d.IdleTimeout, defaultIdleTimeout); timeout != idle {
-		names, wanted.ConnectionSettings = append(names, "idle timeout"), &elbtypes.ConnectionSettings{IdleTimeout: &timeout}
+		names, wanted.ConnectionSettings = append(names, idleTimeout), &elbtypes.ConnectionSettings{IdleTimeout: &timeout}
 	}
 	if d.CrossZone != ptr.Deref(seen.CrossZoneLoadBalancing, elbtypes.CrossZoneLoadBalancing{}).Enabled {
-		names, wanted.CrossZoneLoadBalancing = append(names, "cross-zone balancing"), &elbtypes.CrossZoneLoadBalancing{Enabled: d.CrossZone}
+		names, wanted.CrossZoneLoadBalancing = append(names, crossZone), &elbtypes.CrossZoneLoadBalancing{Enabled: d.CrossZone}
 	}
 	if len(names) > 0 {
-		d.add("set the balancer's "+brief(names), func(ctx context.Context, r *run) error {
+		s := step{Summary: "set the balancer's " + brief(names)}
+		s.Old, s.New = classicAttributesText(seen, names), classicAttributesText(wanted, names)
+		d.add(s, func(ctx context.Context, r *run) error {
 			return errOf(r.Classic.ModifyLoadBalancerAttributes(ctx, &elb.ModifyLoadBalancerAttributesInput{LoadBalancerName: &d.name, LoadBalancerAttributes: &wanted}))
 		})
 	}

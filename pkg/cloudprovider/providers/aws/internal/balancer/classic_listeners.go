@@ -13,6 +13,7 @@ import (
 	elbtypes "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancing/types"
 	"k8s.io/utils/ptr"
 
+	"github.com/tropopause/tropopause/internal/phrase"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/account"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/annotation"
 )
@@ -99,10 +100,12 @@ func (d *decider) setClassicListeners(settings *annotation.Settings, seen []clas
 		}
 	}
 	if len(added) > 0 {
-		d.add("add the listeners "+brief(added), func(ctx context.Context, r *run) error { return r.addClassicListeners(ctx, added...) })
+		s := step{Summary: "add the listeners " + brief(added), New: classicListenersText(added...)}
+		d.add(s, func(ctx context.Context, r *run) error { return r.addClassicListeners(ctx, added...) })
 	}
 	if len(stale) > 0 {
-		d.add("remove the listeners "+brief(stale), func(ctx context.Context, r *run) error { return r.removeClassicListeners(ctx, stale...) })
+		s := step{Summary: "remove the listeners " + brief(stale), Old: classicListenersText(stale...), Destructive: true}
+		d.add(s, func(ctx context.Context, r *run) error { return r.removeClassicListeners(ctx, stale...) })
 	}
 }
 
@@ -110,7 +113,12 @@ func (d *decider) setClassicListeners(settings *annotation.Settings, seen []clas
 func (d *decider) replaceClassicListeners(old []classicListener, l classicListener) {
 	renewed := old[0]
 	renewed.certificate = l.certificate
-	d.add(fmt.Sprintf("change the listener %s to %s for node port %d", brief(old), l, l.nodePort), func(ctx context.Context, r *run) error {
+	// Only applying shows whether it may, so a plan assumes the worse.
+	s := step{
+		Summary: fmt.Sprintf("change the listener %s to %s for node port %d", brief(old), l, l.nodePort),
+		Old:     classicListenersText(old...), New: classicListenersText(l), Destructive: true,
+	}
+	d.add(s, func(ctx context.Context, r *run) error {
 		if len(old) == 1 && renewed == l {
 			err := r.Optional(ctx, "elasticloadbalancing:SetLoadBalancerListenerSSLCertificate", func(ctx context.Context) error {
 				return errOf(r.Classic.SetLoadBalancerListenerSSLCertificate(ctx, &elb.SetLoadBalancerListenerSSLCertificateInput{
@@ -184,7 +192,7 @@ func (d *decider) createPolicy(b *balancer, name, policyType, attribute, value s
 	if slices.Contains(ptr.Deref(b.classic.Policies, elbtypes.Policies{}).OtherPolicies, name) {
 		return
 	}
-	d.add("create the policy "+name, func(ctx context.Context, r *run) error {
+	d.add(step{Summary: "create the policy " + name}, func(ctx context.Context, r *run) error {
 		return unless(errOf(r.Classic.CreateLoadBalancerPolicy(ctx, &elb.CreateLoadBalancerPolicyInput{
 			LoadBalancerName: &d.name, PolicyName: &name, PolicyTypeName: &policyType,
 			PolicyAttributes: []elbtypes.PolicyAttribute{{AttributeName: &attribute, AttributeValue: &value}},
@@ -217,7 +225,7 @@ func (d *decider) setProxyPolicy(b *balancer) {
 				created = true
 			}
 		}
-		d.add(fmt.Sprintf("%s sending the PROXY header to node port %d", verb, nodePort), func(ctx context.Context, r *run) error {
+		d.add(step{Summary: fmt.Sprintf("%s sending the PROXY header to node port %d", verb, nodePort)}, func(ctx context.Context, r *run) error {
 			return errOf(r.Classic.SetLoadBalancerPoliciesForBackendServer(ctx, &elb.SetLoadBalancerPoliciesForBackendServerInput{
 				LoadBalancerName: &d.name, InstancePort: &nodePort, PolicyNames: names,
 			}))
@@ -239,7 +247,9 @@ func (d *decider) setTLSPolicy(settings *annotation.Settings, b *balancer) {
 			created = true
 		}
 		names := append(without(seen, others), name)
-		d.add(fmt.Sprintf("give port %d the TLS policy %s", p.number, d.TLSPolicy), func(ctx context.Context, r *run) error {
+		s := step{Summary: fmt.Sprintf("give port %d the TLS policy %s", p.number, d.TLSPolicy)}
+		s.Old, s.New = phrase.Lists(seen, names)
+		d.add(s, func(ctx context.Context, r *run) error {
 			return r.setListenerPolicies(ctx, p.number, names)
 		})
 	}

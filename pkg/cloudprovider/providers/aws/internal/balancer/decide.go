@@ -107,8 +107,7 @@ func (d *decider) checkScheme() error {
 	if b == nil || b.internal == d.Internal {
 		return nil
 	}
-	scheme := map[bool]string{true: "internal", false: "public"}
-	refusal := fmt.Sprintf("%sinternal asks for the balancer to be %s, but it is %s and that cannot change. %s", annotation.Prefix, scheme[d.Internal], scheme[b.internal], replaceAdvice)
+	refusal := fmt.Sprintf("%sinternal asks for the balancer to be %s, but it is %s and that cannot change. %s", annotation.Prefix, schemeText(d.Internal), schemeText(b.internal), replaceAdvice)
 	if !d.adopted {
 		return account.Invalid("%s", refusal)
 	}

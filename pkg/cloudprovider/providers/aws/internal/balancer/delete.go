@@ -113,7 +113,7 @@ func (b *Balancers) observeRemains(ctx context.Context, service owner) (*remains
 func decideDeletion(r *request, seen *remains, gone []*targetGroup) (p *plan, doomed []*targetGroup) {
 	p = &plan{}
 	for _, b := range seen.own {
-		p.add(fmt.Sprintf("delete %s balancer %s", b.kind, b.name), func(ctx context.Context, r *run) error {
+		p.add(step{Summary: fmt.Sprintf("delete %s balancer %s", b.kind, b.name), Destructive: true}, func(ctx context.Context, r *run) error {
 			if b.kind == annotation.Classic {
 				return unless(errOf(r.Classic.DeleteLoadBalancer(ctx, &elb.DeleteLoadBalancerInput{LoadBalancerName: &b.name})), "LoadBalancerNotFound")
 			}

@@ -298,16 +298,16 @@ func TestAnySequenceOfEditsConverges(t *testing.T) {
 		}
 		draw := rapid.SliceOfN(rapid.IntRange(0, len(choices)-1), 2, 5)
 		pinned := webService(kind, annotate("subnets", s.Subnets[0]+","+s.Subnets[1]))
-		s.ensure(pinned)
+		s.settleAsPlanned(pinned)
 		fresh := s.picture()
 		for round := range 5 {
 			service := pinned.DeepCopy()
 			for _, i := range draw.Example(round + 10*len(t.Name())) {
 				choices[i](service)
 			}
-			s.settle(service)
+			s.settleAsPlanned(service)
 		}
-		s.settle(pinned)
+		s.settleAsPlanned(pinned)
 		unnamed := func(lines []string) []string {
 			return slices.DeleteFunc(lines, func(line string) bool { return strings.HasPrefix(line, "target group") })
 		}

@@ -65,7 +65,7 @@ func (d *decider) decideOwnGroup() (id string) {
 		name := d.groupName(d.Kind)
 		own = &group{id: name, name: name}
 		tags := d.groupTags()
-		d.add("create security group "+name, func(ctx context.Context, r *run) error {
+		d.add(step{Summary: "create security group " + name}, func(ctx context.Context, r *run) error {
 			return r.create(name, func() (string, error) { return r.createGroup(ctx, name, d.describeGroup(d.Kind), tags) })
 		})
 	} else if !d.adopted {
@@ -101,7 +101,7 @@ func (d *decider) decideSharedGroup() (id string) {
 	if d.cluster.Legacy {
 		tags[account.LegacyClusterTag] = d.cluster.ID
 	}
-	d.add("create security group "+name, func(ctx context.Context, r *run) error {
+	d.add(step{Summary: "create security group " + name}, func(ctx context.Context, r *run) error {
 		return r.create(name, func() (string, error) {
 			id, err := r.createGroup(ctx, name, "Admits the load balancers of a Kubernetes cluster to its nodes", tags)
 			if account.Denied(err) {
@@ -166,7 +166,7 @@ func (p *plan) deleteGroup(r *request, doomed *group, all []*group, others []*ba
 	if len(blockers) > 0 {
 		why = "rules in " + brief(blockers) + " name it: remove them"
 	}
-	p.add(fmt.Sprintf("delete security group %s (%s)", doomed.id, doomed.name), func(ctx context.Context, r *run) error {
+	p.add(step{Summary: fmt.Sprintf("delete security group %s (%s)", doomed.id, doomed.name), Destructive: true}, func(ctx context.Context, r *run) error {
 		err := r.deleteGroup(ctx, doomed.id)
 		if account.Is(err, "DependencyViolation") {
 			return api.NewRetryError(why, inUseRetry)

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/aws/aws-sdk-go-v2/aws"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -67,14 +68,20 @@ func (b *Balancers) ListOwnedBalancers(ctx context.Context) ([]cloudprovider.Own
 	if err != nil {
 		return nil, err
 	}
-	pieces, err := b.readPieces(ctx, slices.DeleteFunc(balancers, func(b *balancer) bool { return !balancerName.MatchString(b.name) }), "k8s-")
+	balancers = slices.DeleteFunc(balancers, func(b *balancer) bool { return !balancerName.MatchString(b.name) })
+	pieces, err := b.readPieces(ctx, balancers, "k8s-")
 	if err != nil {
 		return nil, err
 	}
 	var (
 		byUID     = map[types.UID]cloudprovider.Owned{}
 		handedOff []types.UID
+		// Of all the pieces, AWS tells the age of a balancer alone.
+		created = map[string]time.Time{}
 	)
+	for _, listed := range balancers {
+		created[listed.name] = aws.ToTime(cmp.Or(listed.classic.CreatedTime, listed.network.CreatedTime))
+	}
 	for _, p := range pieces {
 		uid := types.UID(p.tags[serviceUIDTag])
 		if uid == "" || !b.account.Cluster.Made(p.tags) {
@@ -83,8 +90,9 @@ func (b *Balancers) ListOwnedBalancers(ctx context.Context) ([]cloudprovider.Own
 			handedOff = append(handedOff, uid)
 		}
 		namespace, name, _ := strings.Cut(cmp.Or(p.tags[serviceNameTag], p.tags[serviceTag]), "/")
+		id := upstream.DefaultLoadBalancerName(&v1.Service{ObjectMeta: metav1.ObjectMeta{UID: uid}})
 		byUID[uid] = cloudprovider.Owned{
-			Kind: cloudprovider.OwnedLoadBalancer, ID: upstream.DefaultLoadBalancerName(&v1.Service{ObjectMeta: metav1.ObjectMeta{UID: uid}}),
+			Kind: cloudprovider.OwnedLoadBalancer, ID: id, Created: created[id], Proof: "the tags " + account.ClusterUIDTag + " and " + serviceUIDTag,
 			Owner: types.NamespacedName{Namespace: namespace, Name: name}, OwnerUID: uid,
 		}
 	}
@@ -110,7 +118,7 @@ func (b *Balancers) handOff(ctx context.Context, r *request) error {
 		p := &plan{}
 		for _, part := range pieces {
 			if r.marks(part.tags) && part.tags[handedOffTag] != "true" {
-				p.addTags(part.taggable, account.Tags{handedOffTag: "true"})
+				p.addTags(part.taggable, account.Tags{handedOffTag: "true"}, part.tags)
 			}
 		}
 		if err := b.newRun(r.owner).apply(ctx, p); err != nil {

@@ -80,10 +80,12 @@ func (m *memory) claimedByOthers(uid types.UID, n need) bool {
 	return false
 }
 
-func (m *memory) claimed(n need) bool {
+func (m *memory) claimed(n need) bool { return m.claimedBeside("", n) }
+
+func (m *memory) claimedBeside(uid types.UID, n need) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.claimedByOthers("", n)
+	return m.claimedByOthers(uid, n)
 }
 
 // revokeUnclaimed calls revoke with the needs that no other Service has claimed. Claims on

@@ -139,7 +139,7 @@ func (d *decider) createNetwork(mappings []elbv2types.SubnetMapping) {
 	if d.Internal {
 		input.Scheme = elbv2types.LoadBalancerSchemeEnumInternal
 	}
-	d.add("create network balancer "+d.name, func(ctx context.Context, r *run) error {
+	d.add(step{Summary: "create network balancer " + d.name, New: d.newBalancerText() + fixedAddressesText(mappings)}, func(ctx context.Context, r *run) error {
 		return r.create(d.name, func() (string, error) {
 			input.SecurityGroups = r.allIDs(d.groups)
 			reply, err := r.Network.CreateLoadBalancer(ctx, &input)
@@ -156,13 +156,14 @@ func (d *decider) createNetwork(mappings []elbv2types.SubnetMapping) {
 func (d *decider) reshapeNetwork(mappings []elbv2types.SubnetMapping) {
 	b := d.seen.balancer
 	setAddressType := func() {
-		d.addOptional("elasticloadbalancing:SetIpAddressType", "make the balancer "+string(d.addressType()), func(ctx context.Context, r *run) error {
+		s := step{Summary: "make the balancer " + string(d.addressType()), Old: familiesText(b.dualStack()), New: familiesText(d.dualStack), Destructive: !d.dualStack}
+		d.addOptional("elasticloadbalancing:SetIpAddressType", s, func(ctx context.Context, r *run) error {
 			return errOf(r.Network.SetIpAddressType(ctx, &elbv2.SetIpAddressTypeInput{LoadBalancerArn: &b.id, IpAddressType: d.addressType()}))
 		})
 	}
 	if !sameSet(d.groups, b.groups) {
 		// The changes after this one rely on it, so a denial must stop them.
-		d.add("give the balancer the security groups "+brief(d.groups), func(ctx context.Context, r *run) error {
+		d.add(d.regrouping(), func(ctx context.Context, r *run) error {
 			return errOf(r.Network.SetSecurityGroups(ctx, &elbv2.SetSecurityGroupsInput{LoadBalancerArn: &b.id, SecurityGroups: r.allIDs(d.groups)}))
 		})
 	}
@@ -170,7 +171,7 @@ func (d *decider) reshapeNetwork(mappings []elbv2types.SubnetMapping) {
 		setAddressType()
 	}
 	if ids := subnetIDs(d.subnets); !sameSet(ids, b.subnets) {
-		d.addOptional("elasticloadbalancing:SetSubnets", "put the balancer in "+brief(ids), func(ctx context.Context, r *run) error {
+		d.addOptional("elasticloadbalancing:SetSubnets", replacing("put the balancer in "+brief(ids), b.subnets, ids), func(ctx context.Context, r *run) error {
 			return errOf(r.Network.SetSubnets(ctx, &elbv2.SetSubnetsInput{LoadBalancerArn: &b.id, SubnetMappings: mappings}))
 		}, func(r *run) { r.stayedPut = true })
 	}
@@ -195,7 +196,7 @@ func (d *decider) setNetworkAttributes() {
 		return
 	}
 	keys := slices.Sorted(maps.Keys(wanted))
-	d.add("set the balancer's "+brief(keys), func(ctx context.Context, r *run) error {
+	d.add(step{Summary: "set the balancer's " + brief(keys), Old: pairsText(d.seen.networkAttributes, keys), New: pairsText(wanted, keys)}, func(ctx context.Context, r *run) error {
 		input := &elbv2.ModifyLoadBalancerAttributesInput{LoadBalancerArn: new(r.id(d.balancerARN()))}
 		for _, key := range keys {
 			input.Attributes = append(input.Attributes, elbv2types.LoadBalancerAttribute{Key: &key, Value: new(wanted[key])})

@@ -64,7 +64,8 @@ func (d *decider) setNetworkListeners() (unused []*targetGroup, err error) {
 		}
 		used = append(used, wanted.targetGroup)
 		if !exists {
-			d.add("add the listener "+wanted.String(), func(ctx context.Context, r *run) error { return d.createListener(ctx, r, wanted) })
+			s := step{Summary: "add the listener " + wanted.String(), New: d.seen.listenerText(wanted)}
+			d.add(s, func(ctx context.Context, r *run) error { return d.createListener(ctx, r, wanted) })
 			continue
 		}
 		d.setNetworkTags(seen.arn, "the listener "+seen.String())
@@ -78,7 +79,8 @@ func (d *decider) setNetworkListeners() (unused []*targetGroup, err error) {
 		}
 	}
 	for _, l := range stale {
-		d.add("remove the listener "+l.String(), func(ctx context.Context, r *run) error { return r.deleteListener(ctx, l) })
+		s := step{Summary: "remove the listener " + l.String(), Old: d.seen.listenerText(l), Destructive: true}
+		d.add(s, func(ctx context.Context, r *run) error { return r.deleteListener(ctx, l) })
 	}
 	return slices.DeleteFunc(slices.Clone(d.seen.targetGroups), func(g *targetGroup) bool {
 		// One that the official provider left behind stays until the Service goes.
@@ -109,11 +111,12 @@ func (r *run) deleteListener(ctx context.Context, l listener) error {
 }
 
 func (d *decider) changeListener(seen, wanted listener) {
-	summary := "update the listener " + wanted.String()
+	// Another target group takes no traffic until its targets have passed their checks.
+	s := step{Summary: "update the listener " + wanted.String(), Old: d.seen.listenerText(seen), New: d.seen.listenerText(wanted), Destructive: seen.targetGroup != wanted.targetGroup}
 	if seen.String() != wanted.String() {
-		summary = fmt.Sprintf("change the listener %s to %s", seen, wanted)
+		s.Summary, s.Destructive = fmt.Sprintf("change the listener %s to %s", seen, wanted), true
 	}
-	d.add(summary, func(ctx context.Context, r *run) error {
+	d.add(s, func(ctx context.Context, r *run) error {
 		_, err := r.Network.ModifyListener(ctx, &elbv2.ModifyListenerInput{
 			ListenerArn: &seen.arn, Port: &wanted.port, Protocol: elbv2types.ProtocolEnum(wanted.protocol),
 			Certificates: wanted.certificates(), SslPolicy: orNil(wanted.policy), DefaultActions: r.forwardTo(wanted.targetGroup),

@@ -26,22 +26,28 @@ type plan struct {
 	notices []cloudprovider.Notice
 }
 
+// step is what people are told of a change.
+type step = cloudprovider.Change
+
 // change is one write, which can be repeated.
 type change struct {
-	summary string
-	apply   func(context.Context, *run) error
+	step
+	apply func(context.Context, *run) error
+	// narrow is set on a change that spares what other Services have claimed. It returns
+	// the rest of the step, if there is any.
+	narrow func(claimed func(need) bool) (step, bool)
 }
 
-func (p *plan) add(summary string, apply func(context.Context, *run) error) {
-	p.changes = append(p.changes, change{summary, apply})
+func (p *plan) add(s step, apply func(context.Context, *run) error) {
+	p.changes = append(p.changes, change{step: s, apply: apply})
 }
 
 // addOptional is for an action that the official IAM policy lacks. Its denial stops no other change.
-func (p *plan) addOptional(action, summary string, apply func(context.Context, *run) error, ifOff ...func(*run)) {
-	p.add(summary, func(ctx context.Context, r *run) error {
+func (p *plan) addOptional(action string, s step, apply func(context.Context, *run) error, ifOff ...func(*run)) {
+	p.add(s, func(ctx context.Context, r *run) error {
 		err := r.Optional(ctx, action, func(ctx context.Context) error { return apply(ctx, r) })
 		if account.Off(err) {
-			cloudprovider.Notify(ctx, cloudprovider.Notice{Message: fmt.Sprintf("could not %s: %v", summary, err)})
+			cloudprovider.Notify(ctx, cloudprovider.Notice{Message: fmt.Sprintf("could not %s: %v", s.Summary, err)})
 			for _, note := range ifOff {
 				note(r)
 			}
@@ -119,9 +125,9 @@ func (r *run) apply(ctx context.Context, p *plan) error {
 			err = api.NewRetryError("AWS does not show what was just made: "+err.Error(), lagRetry)
 		}
 		if err != nil {
-			return fmt.Errorf("could not %s: %w", c.summary, err)
+			return fmt.Errorf("could not %s: %w", c.Summary, err)
 		}
-		klog.FromContext(ctx).V(2).Info("Applied a change to the cloud", "change", c.summary)
+		klog.FromContext(ctx).V(2).Info("Applied a change to the cloud", "change", c.Summary)
 	}
 	return nil
 }

@@ -104,7 +104,7 @@ func (b *Balancers) listGroups(ctx context.Context) (groups []*group, err error)
 	if err != nil {
 		return nil, fmt.Errorf("listing security groups: %w", err)
 	} else if len(listed) == 0 {
-		return nil, fmt.Errorf("AWS lists no security group in %s, though every VPC has one: check the account, region and VPC", b.account.VPC)
+		return nil, b.account.NoVPC()
 	}
 	for _, g := range listed {
 		groups = append(groups, &group{id: aws.ToString(g.GroupId), name: aws.ToString(g.GroupName), tags: account.TagsOf(g.Tags), rules: rulesOf(g.IpPermissions)})

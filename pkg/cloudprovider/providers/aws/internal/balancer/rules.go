@@ -178,7 +178,7 @@ func (p *plan) allow(group string, rules, stale []rule) {
 	if len(rules) == 0 {
 		return
 	}
-	p.add(fmt.Sprintf("allow %s in security group %s", brief(rules), group), func(ctx context.Context, r *run) error {
+	p.add(step{Summary: fmt.Sprintf("allow %s in security group %s", brief(rules), group), New: unlessBrief(rules)}, func(ctx context.Context, r *run) error {
 		const full = "RulesPerSecurityGroupLimitExceeded"
 		err := r.authorize(ctx, group, rules)
 		if account.Is(err, full) && len(stale) > 0 {
@@ -199,22 +199,13 @@ func (p *plan) allow(group string, rules, stale []rule) {
 }
 
 func (p *plan) revoke(group string, rules []rule) {
-	if len(rules) > 0 {
-		p.add(fmt.Sprintf("revoke %s in security group %s", brief(rules), group), func(ctx context.Context, r *run) error {
+	narrow := func(claimed func(need) bool) (step, bool) {
+		rest := slices.DeleteFunc(slices.Clone(rules), func(r rule) bool { return r.need() != "" && claimed(r.need()) })
+		return step{Summary: fmt.Sprintf("revoke %s in security group %s", brief(rest), group), Old: unlessBrief(rest), Destructive: true}, len(rest) > 0
+	}
+	if whole, some := narrow(func(need) bool { return false }); some {
+		p.changes = append(p.changes, change{step: whole, narrow: narrow, apply: func(ctx context.Context, r *run) error {
 			return r.revokeUnclaimed(ctx, group, rules)
-		})
+		}})
 	}
-}
-
-// brief names the first few of many things, in an order that does not depend on AWS's.
-func brief[T any](things []T) string {
-	const most = 4
-	var names []string
-	for _, thing := range things {
-		names = append(names, fmt.Sprint(thing))
-	}
-	if slices.Sort(names); len(names) > most {
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
-	}
-	return strings.Join(names, ", ")
 }

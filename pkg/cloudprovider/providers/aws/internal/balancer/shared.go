@@ -7,8 +7,26 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tropopause/tropopause/internal/phrase"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/account"
 )
+
+func (b *Balancers) needsTidying(d *decider) bool {
+	return d.seen.balancer != nil && (len(without(d.seen.balancer.groups, d.groups)) > 0 || b.hasUnclaimedRules(d))
+}
+
+// foreseeTidying lists what tidyUp will do once the balancer has the groups that d gives it.
+func (b *Balancers) foreseeTidying(ctx context.Context, d *decider) ([]step, error) {
+	balancers, err := b.listBalancers(ctx)
+	own := first(balancers, func(listed *balancer) bool { return listed.id == d.seen.balancer.id })
+	if own == nil {
+		return nil, err
+	}
+	own.groups = d.groups
+	p := &plan{}
+	p.tidyUp(d.request, d.seen, balancers)
+	return p.steps(b.memory, ""), nil
+}
 
 // hasUnclaimedRules reports whether a tidying may have been cut short.
 func (b *Balancers) hasUnclaimedRules(d *decider) bool {
@@ -77,7 +95,12 @@ func (p *plan) tidyUp(r *request, seen *observed, balancers []*balancer) {
 // group. If something does, they are put back at once.
 func (p *plan) deleteSharedGroup(shared *group, admission rule, admitting []*group) {
 	rules := []rule{admission}
-	p.add(fmt.Sprintf("delete security group %s (%s)", shared.id, shared.name), func(ctx context.Context, r *run) error {
+	deletion := step{Summary: fmt.Sprintf("delete security group %s (%s)", shared.id, shared.name), Destructive: true}
+	if len(admitting) > 0 {
+		deletion.Old = "admitted to the Nodes by " + phrase.Count(len(admitting), "rule")
+	}
+	narrow := func(claimed func(need) bool) (step, bool) { return deletion, !claimed(sharedGroupNeed) }
+	p.changes = append(p.changes, change{step: deletion, narrow: narrow, apply: func(ctx context.Context, r *run) error {
 		return r.memory.revokeUnclaimed(ctx, r.owner.uid, []need{sharedGroupNeed}, func(unclaimed []need) error {
 			if len(unclaimed) == 0 {
 				return nil
@@ -96,5 +119,5 @@ func (p *plan) deleteSharedGroup(shared *group, admission rule, admitting []*gro
 			}
 			return errors.Join(failures...)
 		})
-	})
+	}})
 }

@@ -120,19 +120,21 @@ func (p *plan) setTags(t taggable, wanted, seen account.Tags) {
 		if t.kind == "" {
 			action = "ec2:DeleteTags"
 		}
-		p.addOptional(action, fmt.Sprintf("remove the tags %s from %s", brief(remove), t.what), func(ctx context.Context, r *run) error {
+		p.addOptional(action, step{Summary: fmt.Sprintf("remove the tags %s from %s", brief(remove), t.what), Old: pairsText(seen, remove)}, func(ctx context.Context, r *run) error {
 			if err := r.untag(ctx, t, remove); err != nil || !newRecord {
 				return err
 			}
 			return r.tag(ctx, t, account.Tags{userKeysTag: record})
 		})
 	}
-	p.addTags(t, set)
+	p.addTags(t, set, seen)
 }
 
-func (p *plan) addTags(t taggable, tags account.Tags) {
+func (p *plan) addTags(t taggable, tags, seen account.Tags) {
 	if len(tags) > 0 {
-		p.add(fmt.Sprintf("set the tags %s on %s", brief(tags.Keys()), t.what), func(ctx context.Context, r *run) error { return r.tag(ctx, t, tags) })
+		keys := tags.Keys()
+		s := step{Summary: fmt.Sprintf("set the tags %s on %s", brief(keys), t.what), Old: pairsText(seen, keys), New: pairsText(tags, keys)}
+		p.add(s, func(ctx context.Context, r *run) error { return r.tag(ctx, t, tags) })
 	}
 }
 
@@ -159,7 +161,7 @@ func (d *decider) decideBalancerTags() {
 			d.notice(false, "%s cannot be compared with the balancer's tags: allow elasticloadbalancing:DescribeTags", key)
 		}
 		if b.kind == annotation.Classic && !maps.Equal(d.seen.lastTags, d.Tags) {
-			d.add("set the edited tags on the balancer", func(ctx context.Context, r *run) error {
+			d.add(step{Summary: "set the edited tags on the balancer", New: pairsText(d.Tags, d.userTags().Keys())}, func(ctx context.Context, r *run) error {
 				err := r.tag(ctx, t, d.userTags())
 				if err == nil {
 					r.memory.setTags(d.uid, d.Tags)
@@ -181,7 +183,7 @@ func (d *decider) decideBalancerTags() {
 				d.hold("what follows a second = or stands beside a space in " + key)
 			}
 		}
-		d.addTags(t, differing)
+		d.addTags(t, differing, seen)
 	}
 }
 

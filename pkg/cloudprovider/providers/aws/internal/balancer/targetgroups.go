@@ -85,7 +85,7 @@ func (d *decider) createTargetGroup(g *targetGroup) {
 	if g.ipv6 {
 		input.IpAddressType = elbv2types.TargetGroupIpAddressTypeEnumIpv6
 	}
-	d.add("create target group "+g.name, func(ctx context.Context, r *run) error {
+	d.add(step{Summary: "create target group " + g.name, New: g.groupShape.text() + "; health check " + probeText(p)}, func(ctx context.Context, r *run) error {
 		return r.create(g.name, func() (string, error) {
 			input.VpcId = &r.VPC
 			reply, err := r.Network.CreateTargetGroup(ctx, &input)
@@ -124,7 +124,7 @@ func (d *decider) setProbe(g *targetGroup) {
 	if p == seen {
 		return
 	}
-	d.add("set the health check of "+g.name, func(ctx context.Context, r *run) error {
+	d.add(step{Summary: "set the health check of " + g.name, Old: probeText(seen), New: probeText(p)}, func(ctx context.Context, r *run) error {
 		_, err := r.Network.ModifyTargetGroup(ctx, &elbv2.ModifyTargetGroupInput{
 			TargetGroupArn: &g.arn, HealthCheckProtocol: elbv2types.ProtocolEnum(p.Protocol), HealthCheckPort: orNil(p.Port), HealthCheckPath: orNil(p.Path),
 			HealthCheckIntervalSeconds: &p.Interval, HealthCheckTimeoutSeconds: orNil(p.Timeout), HealthyThresholdCount: &p.Healthy, UnhealthyThresholdCount: &p.Unhealthy,
@@ -154,14 +154,15 @@ func (d *decider) setGroupAttributes(g *targetGroup) {
 		}
 	}
 	if len(keys) > 0 {
-		d.addOptional("elasticloadbalancing:ModifyTargetGroupAttributes", fmt.Sprintf("set %s on %s", brief(keys), g.name), func(ctx context.Context, r *run) error {
+		s := step{Summary: fmt.Sprintf("set %s on %s", brief(keys), g.name), Old: pairsText(have, keys), New: pairsText(d.TargetGroupAttributes, keys)}
+		d.addOptional("elasticloadbalancing:ModifyTargetGroupAttributes", s, func(ctx context.Context, r *run) error {
 			return errOf(r.Network.ModifyTargetGroupAttributes(ctx, &elbv2.ModifyTargetGroupAttributesInput{TargetGroupArn: new(r.id(g.arn)), Attributes: differing}))
 		})
 	}
 }
 
 func (p *plan) deleteTargetGroup(g *targetGroup) {
-	p.add("delete target group "+g.name, func(ctx context.Context, r *run) error {
+	p.add(step{Summary: "delete target group " + g.name, Old: g.groupShape.text(), Destructive: true}, func(ctx context.Context, r *run) error {
 		_, err := r.Network.DeleteTargetGroup(ctx, &elbv2.DeleteTargetGroupInput{TargetGroupArn: &g.arn})
 		if account.Is(err, "ResourceInUse") {
 			return api.NewRetryError("a listener still uses it", inUseRetry)

@@ -20,7 +20,7 @@ const targetBatch = 100
 // register has the instances read again if AWS refuses one, since it fails the whole call.
 func (p *plan) register(ids []string, with string, call func(context.Context, *run, []string) error) {
 	for batch := range slices.Chunk(ids, targetBatch) {
-		p.add(fmt.Sprintf("register %s with %s", brief(batch), with), func(ctx context.Context, r *run) error {
+		p.add(step{Summary: fmt.Sprintf("register %s with %s", brief(batch), with), New: unlessBrief(batch)}, func(ctx context.Context, r *run) error {
 			err := call(ctx, r, batch)
 			if account.Is(err, "InvalidInstance", "InvalidTarget") {
 				r.forgetInstances(batch...)
@@ -48,7 +48,7 @@ func (p *plan) setClassicTargets(b *balancer, wanted backends) (added []string) 
 		return errOf(r.Classic.RegisterInstancesWithLoadBalancer(ctx, &elb.RegisterInstancesWithLoadBalancerInput{LoadBalancerName: &b.name, Instances: classicInstances(ids)}))
 	})
 	for batch := range slices.Chunk(remove, targetBatch) {
-		p.add("deregister "+brief(batch), func(ctx context.Context, r *run) error {
+		p.add(step{Summary: "deregister " + brief(batch), Old: unlessBrief(batch), Destructive: true}, func(ctx context.Context, r *run) error {
 			return errOf(r.Classic.DeregisterInstancesFromLoadBalancer(ctx, &elb.DeregisterInstancesFromLoadBalancerInput{LoadBalancerName: &b.name, Instances: classicInstances(batch)}))
 		})
 	}
@@ -70,7 +70,7 @@ func (p *plan) setNetworkTargets(g *targetGroup, targets []target, wanted backen
 		}
 	}
 	for batch := range slices.Chunk(stale, targetBatch) {
-		p.add(fmt.Sprintf("deregister %s from %s", brief(batch), g.name), func(ctx context.Context, r *run) error {
+		p.add(step{Summary: fmt.Sprintf("deregister %s from %s", brief(batch), g.name), Old: unlessBrief(batch), Destructive: true}, func(ctx context.Context, r *run) error {
 			return errOf(r.Network.DeregisterTargets(ctx, &elbv2.DeregisterTargetsInput{TargetGroupArn: &g.arn, Targets: describeTargets(batch)}))
 		})
 	}

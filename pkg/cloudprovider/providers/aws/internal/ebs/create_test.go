@@ -3,6 +3,7 @@ package ebs
 import (
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
@@ -249,6 +250,9 @@ func TestOwnedDisksAreListedWithTheirClaimsHoldersAndMarks(t *testing.T) {
 
 	listed := map[string]cloudprovider.Owned{}
 	for _, owned := range must(r.disks.ListOwnedVolumes(t.Context()))(t) {
+		equal(t, "the time of creation", *r.volume(owned.ID).CreateTime, owned.Created)
+		equal(t, "the proof", "the tags tropopause.dev/cluster-uid, tropopause.dev/driver and tropopause.dev/claim-uid", owned.Proof)
+		owned.Created, owned.Proof = time.Time{}, ""
 		listed[owned.ID] = owned
 	}
 	equal(t, "owned", map[string]cloudprovider.Owned{

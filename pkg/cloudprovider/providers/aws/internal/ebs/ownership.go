@@ -86,6 +86,7 @@ func (d *Disks) ListOwnedVolumes(ctx context.Context) ([]cloudprovider.Owned, er
 		}
 		o := cloudprovider.Owned{
 			Kind: cloudprovider.OwnedVolume, ID: v.id, Retained: v.tags[retainedTag] != "",
+			Created: v.created, Proof: "the tags " + account.ClusterUIDTag + ", " + driverTag + " and " + claimUIDTag,
 			Owner: types.NamespacedName{Namespace: v.tags[claimNamespaceTag], Name: v.tags[claimNameTag]}, OwnerUID: types.UID(v.tags[claimUIDTag]),
 		}
 		for _, a := range v.attachments {
