@@ -79,6 +79,14 @@ func (p *provider) EnsureLoadBalancerDeleted(ctx context.Context, cluster string
 	return p.parts.Load().balancers.EnsureLoadBalancerDeleted(ctx, cluster, service)
 }
 
+func (p *provider) DescribeLoadBalancer(ctx context.Context, cluster string, service *v1.Service) ([]cloudprovider.Resource, error) {
+	return p.parts.Load().balancers.DescribeLoadBalancer(ctx, cluster, service)
+}
+
+func (p *provider) DescribeVolume(ctx context.Context, id string) ([]cloudprovider.Resource, error) {
+	return p.parts.Load().disks.DescribeVolume(ctx, id)
+}
+
 func (p *provider) VolumeDriver() string {
 	return p.parts.Load().disks.VolumeDriver()
 }

@@ -43,6 +43,7 @@ var _ interface {
 	upstream.InformerUser
 	cloudprovider.ConcurrencySafe
 	cloudprovider.ConfigReloader
+	cloudprovider.Describer
 	cloudprovider.FailoverByDefault
 	cloudprovider.InstanceLister
 	cloudprovider.InstanceStates
@@ -63,7 +64,9 @@ func CheckConfig(file io.Reader) (cloudprovider.ConfigReport, error) {
 }
 
 // New reads an azure.json. It makes a request only to learn the endpoints of a custom cloud.
-func New(file io.Reader) (upstream.Interface, error) {
+func New(file io.Reader) (upstream.Interface, error) { return newWith(file, connect.Options{}) }
+
+func newWith(file io.Reader, options connect.Options) (upstream.Interface, error) {
 	settings, _, err := config.Parse(file)
 	if err != nil {
 		return nil, err
@@ -72,7 +75,7 @@ func New(file io.Reader) (upstream.Interface, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), discoveryTimeout)
 	defer cancel()
 	p := &provider{}
-	if p.connection, err = connect.Open(ctx, settings, connect.Options{}); err != nil {
+	if p.connection, err = connect.Open(ctx, settings, options); err != nil {
 		return nil, err
 	}
 	p.rebuild(func(*cluster) {})
@@ -119,16 +122,20 @@ func (p *provider) Zones() (upstream.Zones, bool)         { return nil, false }
 func (p *provider) Clusters() (upstream.Clusters, bool)   { return nil, false }
 
 // ListOwned does without a kind that the role may not list: a cluster that has no use for
-// balancers, or for our disks, need not grant their actions.
+// balancers, or for our disks, need not grant their actions. Disks may outlast the cluster's
+// resource group, so its absence is an error only if no disk shows that the subscription is right.
 func (p *provider) ListOwned(ctx context.Context, cluster string) ([]cloudprovider.Owned, error) {
 	parts := p.parts.Load()
-	balancers, err := parts.balancers.ListOwnedBalancers(ctx, cluster)
-	if err != nil && !arm.Denied(err) {
-		return nil, err
+	balancers, balancersErr := parts.balancers.ListOwnedBalancers(ctx, cluster)
+	if balancersErr != nil && !arm.Denied(balancersErr) && !arm.GroupNotFound(balancersErr) {
+		return nil, balancersErr
 	}
 	volumes, err := parts.disks.ListOwnedVolumes(ctx)
 	if err != nil && !arm.Denied(err) {
 		return nil, err
+	}
+	if len(volumes) == 0 && arm.GroupNotFound(balancersErr) {
+		return nil, balancersErr
 	}
 	return append(balancers, volumes...), nil
 }

@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/runtime"
+
+	"github.com/tropopause/tropopause/pkg/cloudprovider"
 )
 
 // Error is ARM's refusal of a request, or the failure of an operation that it had accepted.
@@ -41,6 +43,11 @@ func (e *Error) Error() string {
 		text += " (check the subscription and the name of the resource group)"
 	}
 	return text
+}
+
+// Is has a token that ARM rejects count as cloudprovider.ErrCredentials.
+func (e *Error) Is(target error) bool {
+	return e.Status == http.StatusUnauthorized && target == cloudprovider.ErrCredentials
 }
 
 // Action is what a role must allow for a request.

@@ -1,6 +1,10 @@
 package arm
 
-import "strings"
+import (
+	"strings"
+
+	"github.com/tropopause/tropopause/internal/phrase"
+)
 
 // Tags are a model's. ARM does not mind the letter case of their keys.
 type Tags = map[string]*string
@@ -68,6 +72,20 @@ func ApplyTags(tags *Tags, wanted map[string]string, system []string) (changed b
 		}
 	}
 	return changed
+}
+
+// ContrastTags shows, for a plan, the tags that differ as they are on each side.
+func ContrastTags(before, after Tags) (string, string) {
+	only := func(tags, other Tags) string {
+		var pairs []string
+		for key, value := range tags {
+			if same, ok := other[key]; !ok || Value(same) != Value(value) {
+				pairs = append(pairs, key+"="+Value(value))
+			}
+		}
+		return phrase.List(pairs)
+	}
+	return only(before, after), only(after, before)
 }
 
 // TagPrefix begins our own tags. A key may hold no slash.

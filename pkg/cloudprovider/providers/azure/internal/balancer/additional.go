@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/tropopause/tropopause/internal/phrase"
 	"github.com/tropopause/tropopause/internal/setting"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/azure/internal/arm"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/azure/internal/firewall"
@@ -38,15 +39,52 @@ func (d *decider) record(tags *arm.Tags, claims []firewall.Claim) {
 	if len(d.targets) > 0 {
 		addresses = slices.Concat(d.additional(), without(addresses, d.additional()))
 	}
+	setRecord(tags, d.recordKey(), phrase.Each(addresses))
+}
+
+func setRecord(tags *arm.Tags, key string, items []string) {
 	var value string
-	for _, address := range addresses {
-		if longer := strings.TrimPrefix(value+","+address.String(), ","); len(longer) <= longestTag {
+	for _, item := range items {
+		if longer := strings.TrimPrefix(value+","+item, ","); len(longer) <= longestTag {
 			value = longer
 		}
 	}
-	if arm.DeleteTag(*tags, d.recordKey()); value != "" && len(*tags) < roomForMarks {
-		arm.SetTag(tags, d.recordKey(), value)
+	if arm.DeleteTag(*tags, key); value != "" && len(*tags) < roomForMarks {
+		arm.SetTag(tags, key, value)
 	}
+}
+
+func (r *request) dropRecords(tags arm.Tags) (dropped bool) {
+	dropped = arm.DeleteTag(tags, r.recordKey())
+	return arm.DeleteTag(tags, r.nodesKey()) || dropped
+}
+
+// Without a floating IP, a Service's rules name the Nodes. Once the cluster is gone, only
+// another such tag tells those from the Nodes of a cluster that shares the group.
+
+func (r *request) nodesKey() string { return arm.TagPrefix + "nodes-" + string(r.service.UID) }
+
+func (r *request) recordedNodes(tags arm.Tags, rules *firewall.Group) []netip.Addr {
+	var ranges []netip.Prefix
+	for _, item := range setting.Items(arm.Tag(tags, r.nodesKey())) {
+		if parsed, err := netip.ParsePrefix(item); err == nil {
+			ranges = append(ranges, parsed)
+		}
+	}
+	return rules.AddressesIn(ranges)
+}
+
+// recordNodes lists, as the fewest ranges, the Nodes on which a node port of the Service is open.
+func (d *decider) recordNodes(tags *arm.Tags, rules *firewall.Group) {
+	var ranges []netip.Prefix
+	if _, back := d.ports(); d.NoFloatingIP && len(d.targets) > 0 {
+		for _, address := range slices.Concat(d.recordedNodes(*tags, rules), d.seen.nodes.Wanted, d.seen.nodes.Tolerated) {
+			if slices.ContainsFunc(rules.PortsOf(address), func(port firewall.Port) bool { return slices.Contains(back, port) }) {
+				ranges = append(ranges, netip.PrefixFrom(address, address.BitLen()))
+			}
+		}
+	}
+	setRecord(tags, d.nodesKey(), phrase.Each(firewall.Merge(ranges)))
 }
 
 // additional leaves out addresses that are on our balancers, whose rules their Services decide.

@@ -117,8 +117,9 @@ func (b *Balancers) look(ctx context.Context, cluster string, service *v1.Servic
 	return newDecider(r, seen), nil
 }
 
-// prepare does all but write.
-func (b *Balancers) prepare(ctx context.Context, cluster string, service *v1.Service, nodes []*v1.Node) (*decider, error) {
+// prepare does all but write. Only a plan for people needs the members of a balancer that the
+// Service has yet to join: applying sees to those in any case.
+func (b *Balancers) prepare(ctx context.Context, cluster string, service *v1.Service, nodes []*v1.Node, forPeople bool) (*decider, error) {
 	if refusal := b.settings.Balancers.Refusal; refusal != "" {
 		return nil, invalid("%s", refusal)
 	}
@@ -127,8 +128,7 @@ func (b *Balancers) prepare(ctx context.Context, cluster string, service *v1.Ser
 		return nil, err
 	}
 	var members pools.Outcome
-	// A Service that is yet to join the balancer has its pools seen to in any case.
-	if side := d.seen.sides[d.Internal]; !side.preset && d.isIn(d.after[d.Internal]) {
+	if side := d.seen.sides[d.Internal]; !side.preset && (forPeople || d.isIn(d.after[d.Internal])) {
 		if members, err = side.members.Plan(ctx, d.families, nodes); err != nil {
 			return nil, err
 		}
@@ -142,21 +142,19 @@ func (b *Balancers) prepare(ctx context.Context, cluster string, service *v1.Ser
 
 // PlanLoadBalancer lists what EnsureLoadBalancer would change now.
 func (b *Balancers) PlanLoadBalancer(ctx context.Context, cluster string, service *v1.Service, nodes []*v1.Node) (changes []cloudprovider.Change, err error) {
-	d, err := b.prepare(ctx, cluster, service, nodes)
+	d, err := b.prepare(ctx, cluster, service, nodes, true)
 	if err != nil {
 		return nil, err
 	}
 	for _, s := range d.steps {
-		for _, summary := range s.changes {
-			changes = append(changes, cloudprovider.Change{Summary: summary})
-		}
+		changes = append(changes, s.changes...)
 	}
 	return changes, nil
 }
 
 // EnsureLoadBalancer checks the whole Service before its first write.
 func (b *Balancers) EnsureLoadBalancer(ctx context.Context, cluster string, service *v1.Service, nodes []*v1.Node) (*v1.LoadBalancerStatus, error) {
-	d, err := b.prepare(ctx, cluster, service, nodes)
+	d, err := b.prepare(ctx, cluster, service, nodes, false)
 	if err != nil {
 		return nil, err
 	}

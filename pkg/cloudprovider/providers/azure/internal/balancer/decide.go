@@ -69,6 +69,7 @@ func (d *decider) decide(members pools.Outcome) error {
 	}
 	side := d.seen.sides[d.Internal]
 	wanted, unwanted := share{request: d.request, targets: d.targets, rules: rules, pools: side.poolNames(), marks: !marked}, share{request: d.request}
+	wanted.hadMark = slices.ContainsFunc(d.seen.publicIPs, func(ip *publicIP) bool { return d.marked(ip.Value.Tags) })
 	own, err := wanted.applyTo(d.after[d.Internal])
 	if err != nil {
 		return err
@@ -82,7 +83,7 @@ func (d *decider) decide(members pools.Outcome) error {
 		return err
 	}
 	d.decideBalancer(d.Internal, wanted, own)
-	if err := d.decideSecurity(func(r *run) []firewall.Claim { return d.openings(r.layout, r.public) }, true); err != nil {
+	if err := d.decideSecurity(func(r *run) []firewall.Claim { return d.openings(r) }, true); err != nil {
 		return err
 	}
 	d.decideMembers(members)
@@ -196,7 +197,12 @@ func (d *decider) guardLinks(internal bool, e edited) {
 func (d *decider) decideBalancer(internal bool, s share, e edited) {
 	side, stored, wanted := d.seen.sides[internal], d.seen.balancers[internal], len(s.targets) > 0
 	if len(e.changes) == 0 && wanted && stored.Failed() {
-		e.did("provision the balancer again")
+		e.did(change{Summary: "provision the balancer again"})
+	}
+	if wanted && stored == nil {
+		e.changes = slices.Insert(e.changes, 0, change{Summary: "create the balancer " + side.id.Name()})
+	} else if side.goesWith(stored, d.after[internal]) {
+		e.did(change{Summary: "delete the balancer " + side.id.Name(), Old: poolsText(d.after[internal]), Destructive: true})
 	}
 	// A frontend that was removed in an operation that is running, or has failed, may still hold its address.
 	unsettled := (stored.Busy() || stored.Failed()) && (wanted || len(d.targets) == 0 || len(without(d.announced(), d.addressesIn(d.after[d.Internal], d.public))) > len(d.AdditionalIPs))
@@ -225,7 +231,7 @@ func (d *decider) decideMembers(foreseen pools.Outcome) {
 	if side.preset {
 		return
 	}
-	var changes []string
+	var changes []change
 	for _, family := range d.families {
 		changes = append(changes, foreseen.Changes[family]...)
 		for _, trouble := range foreseen.Troubles[family] {

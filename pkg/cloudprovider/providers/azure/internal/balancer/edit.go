@@ -20,18 +20,18 @@ type share struct {
 	zones   []string
 	// marks says that no public IP records whose these parts are, so the balancer must.
 	marks bool
+	// hadMark says that one did until now.
+	hadMark bool
 }
 
 // edited is what a change of a balancer did.
 type edited struct {
-	changes []string
+	changes []change
 	// dropped are the frontends that went.
 	dropped []*frontend
 }
 
-func (e *edited) did(format string, args ...any) {
-	e.changes = append(e.changes, fmt.Sprintf(format, args...))
-}
+func (e *edited) did(c change) { e.changes = append(e.changes, c) }
 
 // applyTo changes only the Service's own parts, and the few that Services share.
 func (s share) applyTo(l layout) (e edited, err error) {
@@ -44,24 +44,22 @@ func (s share) applyTo(l layout) (e edited, err error) {
 	s.setProbes(l, &e, usedShared)
 	if len(s.targets) == 0 {
 		if arm.DeleteTag(l.model.Tags, s.markKey()) {
-			e.did("remove the Service's tag from the balancer")
+			e.did(change{Summary: "remove the Service's tag from the balancer"})
 		}
 		return e, nil
 	}
 	for _, t := range s.targets {
 		if name := s.pools[t.family]; !slices.ContainsFunc(l.BackendAddressPools, func(p *armnetwork.BackendAddressPool) bool { return strings.EqualFold(arm.Value(p.Name), name) }) {
 			l.BackendAddressPools = append(l.BackendAddressPools, &armnetwork.BackendAddressPool{Name: &name})
-			e.did("add the pool %s", name)
+			e.did(change{Summary: "add the pool " + name})
 		}
 	}
 	if l.model.ID == nil {
 		l.model.Location, l.model.ExtendedLocation = &s.settings.Location, s.edgeZone()
 		l.model.SKU = &armnetwork.LoadBalancerSKU{Name: new(armnetwork.LoadBalancerSKUNameStandard)}
 	}
-	if arm.ApplyTags(&l.model.Tags, s.settings.Tags.Wanted, s.settings.Tags.System) {
-		e.did("set the balancer's tags")
-	}
-	if s.marks && !wasIn && len(e.changes) > 0 {
+	e.changes = append(e.changes, retag("set the balancer's tags", &l.model.Tags, s.settings.Tags.Wanted, s.settings.Tags.System)...)
+	if s.marks && (!wasIn || s.hadMark) && len(e.changes) > 0 {
 		s.mark(&l.model.Tags)
 	}
 	return e, nil
@@ -84,14 +82,14 @@ func (s share) setFrontends(l layout, e *edited, before []*frontend) map[v1.IPFa
 		if f != frontends[v1.IPv4Protocol] && f != frontends[v1.IPv6Protocol] && ofAService(arm.Value(f.Name)) && len(s.othersOn(l, f)) == 0 {
 			l.FrontendIPConfigurations = slices.DeleteFunc(l.FrontendIPConfigurations, func(other *frontend) bool { return other == f })
 			e.dropped = append(e.dropped, f)
-			e.did("remove the frontend %s", *f.Name)
+			e.did(change{Summary: "remove the frontend " + *f.Name, Old: frontendText(f), Destructive: true})
 		}
 	}
 	for _, t := range s.targets {
 		if frontends[t.family] == nil {
 			frontends[t.family] = s.newFrontend(l, t, s.zones)
 			l.FrontendIPConfigurations = append(l.FrontendIPConfigurations, frontends[t.family])
-			e.did("add the frontend %s", *frontends[t.family].Name)
+			e.did(change{Summary: "add the frontend " + *frontends[t.family].Name, New: frontendText(frontends[t.family])})
 		}
 	}
 	return frontends
@@ -101,7 +99,7 @@ func (s share) setRules(l layout, e *edited, frontends map[v1.IPFamily]*frontend
 	l.LoadBalancingRules = slices.DeleteFunc(l.LoadBalancingRules, func(r *rule) bool {
 		stale := s.owns(r.Name) && !slices.ContainsFunc(s.rules, func(w wantedRule) bool { return strings.EqualFold(w.name, *r.Name) })
 		if stale {
-			e.did("remove the rule for %s", specOf(r).describe())
+			e.did(change{Summary: "remove the rule for " + specOf(r).describe(), Old: specOf(r).text(), Destructive: true})
 		}
 		return stale
 	})
@@ -112,11 +110,11 @@ func (s share) setRules(l layout, e *edited, frontends map[v1.IPFamily]*frontend
 		case i >= 0 && specOf(l.LoadBalancingRules[i]) == w.bound(*f.Name, pool):
 			continue
 		case i >= 0:
+			e.did(ruleChange(specOf(l.LoadBalancingRules[i]), w.bound(*f.Name, pool)))
 			l.LoadBalancingRules[i] = w.model(l, l.LoadBalancingRules[i], *f.Name, pool)
-			e.did("change the rule for %s", w.spec.describe())
 		default:
 			i, l.LoadBalancingRules = len(l.LoadBalancingRules), append(l.LoadBalancingRules, w.model(l, nil, *f.Name, pool))
-			e.did("add the rule for %s", w.spec.describe())
+			e.did(change{Summary: "add the rule for " + w.spec.describe(), New: w.bound(*f.Name, pool).text()})
 		}
 		for _, other := range s.othersOn(l, f) {
 			if other.clashes(bindingOf(l.LoadBalancingRules[i])) {
@@ -135,10 +133,10 @@ func (s share) setProbes(l layout, e *edited, usedShared bool) {
 		switch i := slices.IndexFunc(l.Probes, func(p *probe) bool { return strings.EqualFold(arm.Value(p.Name), w.probe.name) }); {
 		case i < 0:
 			l.Probes = append(l.Probes, w.probe.model(nil))
-			e.did("add the probe of port %d", w.probe.spec.port)
+			e.did(change{Summary: fmt.Sprintf("add the probe of port %d", w.probe.spec.port), New: w.probe.spec.text()})
 		case specOfProbe(l.Probes[i]) != w.probe.spec:
+			e.did(change{Summary: fmt.Sprintf("change the probe of port %d", w.probe.spec.port), Old: specOfProbe(l.Probes[i]).text(), New: w.probe.spec.text()})
 			l.Probes[i] = w.probe.model(l.Probes[i])
-			e.did("change the probe of port %d", w.probe.spec.port)
 		}
 	}
 	used := map[string]bool{}
@@ -154,7 +152,7 @@ func (s share) setProbes(l layout, e *edited, usedShared bool) {
 	l.Probes = slices.DeleteFunc(l.Probes, func(p *probe) bool {
 		stale := !used[lower(p.Name)] && (s.owns(p.Name) || usedShared && lower(p.Name) == sharedProbeName)
 		if stale {
-			e.did("remove the probe of port %d", specOfProbe(p).port)
+			e.did(change{Summary: fmt.Sprintf("remove the probe of port %d", specOfProbe(p).port), Old: specOfProbe(p).text(), Destructive: true})
 		}
 		return stale
 	})

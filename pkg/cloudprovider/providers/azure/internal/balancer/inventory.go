@@ -29,20 +29,29 @@ func (b *Balancers) ListOwnedBalancers(ctx context.Context, cluster string) ([]c
 	if err != nil {
 		return nil, err
 	}
-	marks := slices.Concat(marksIn(seen.layout(false).model.Tags), marksIn(seen.layout(true).model.Tags))
+	byUID := map[types.UID]cloudprovider.Owned{}
+	note := func(m mark, bearer string) {
+		// The oldest mark tells the age.
+		if known, found := byUID[m.uid]; m.clusterUID == "" || m.clusterUID != b.cluster.UID() || found && !m.made.Before(known.Created) {
+			return
+		}
+		byUID[m.uid] = cloudprovider.Owned{
+			Kind: cloudprovider.OwnedLoadBalancer, ID: upstream.DefaultLoadBalancerName(&v1.Service{ObjectMeta: metav1.ObjectMeta{UID: m.uid}}),
+			Owner: m.service, OwnerUID: m.uid, Created: m.made,
+			Proof: "the cluster's UID in the tag " + markPrefix + string(m.uid) + " of " + bearer,
+		}
+	}
+	for _, internal := range []bool{false, true} {
+		for _, m := range marksIn(seen.layout(internal).model.Tags) {
+			note(m, "the balancer "+seen.sides[internal].id.Name())
+		}
+	}
 	for _, ip := range slices.Concat(home, elsewhere) {
 		// Without the official tag, a user has taken the address over.
 		for _, m := range marksIn(ip.Value.Tags) {
 			if slices.Contains(users(ip.Value.Tags), m.service.String()) {
-				marks = append(marks, m)
+				note(m, "the public IP "+ip.ID.Name())
 			}
-		}
-	}
-	byUID := map[types.UID]cloudprovider.Owned{}
-	for _, m := range marks {
-		if m.clusterUID != "" && m.clusterUID == b.cluster.UID() {
-			id := upstream.DefaultLoadBalancerName(&v1.Service{ObjectMeta: metav1.ObjectMeta{UID: m.uid}})
-			byUID[m.uid] = cloudprovider.Owned{Kind: cloudprovider.OwnedLoadBalancer, ID: id, Owner: m.service, OwnerUID: m.uid}
 		}
 	}
 	return slices.SortedFunc(maps.Values(byUID), func(a, b cloudprovider.Owned) int { return cmp.Compare(a.ID, b.ID) }), nil

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 
@@ -19,7 +20,8 @@ var (
 )
 
 // A mark is our tag for one Service. Its key ends in the Service's UID, and its value is
-// <cluster UID>/<namespace>/<name>. Unlike the official tags, it tells namesakes apart.
+// <cluster UID>/<namespace>/<name>/<time>. Unlike the official tags, it tells namesakes apart.
+// The time is that of the marking, since Azure does not tell the age of a network resource.
 const markPrefix = arm.TagPrefix + "service-"
 
 // roomForMarks leaves the rest of a resource's fifty tags to its users.
@@ -31,13 +33,16 @@ type mark struct {
 	clusterUID string
 	uid        types.UID
 	service    types.NamespacedName
+	// made is zero if the tag does not say.
+	made time.Time
 }
 
 func marksIn(tags arm.Tags) (marks []mark) {
 	for _, key := range slices.Sorted(maps.Keys(tags)) {
 		uid, ours := strings.CutPrefix(strings.ToLower(key), markPrefix)
-		if parts := strings.Split(arm.Value(tags[key]), "/"); ours && len(parts) == 3 {
-			marks = append(marks, mark{parts[0], types.UID(uid), types.NamespacedName{Namespace: parts[1], Name: parts[2]}})
+		if parts := strings.Split(arm.Value(tags[key]), "/"); ours && len(parts) >= 3 {
+			made, _ := time.Parse(time.RFC3339, parts[len(parts)-1])
+			marks = append(marks, mark{parts[0], types.UID(uid), types.NamespacedName{Namespace: parts[1], Name: parts[2]}, made})
 		}
 	}
 	return marks
@@ -49,7 +54,7 @@ func (r *request) marked(tags arm.Tags) bool { return arm.Tag(tags, r.markKey())
 
 func (r *request) mark(tags *arm.Tags) {
 	if len(*tags) < roomForMarks {
-		arm.SetTag(tags, r.markKey(), r.clusterUID+"/"+r.key())
+		arm.SetTag(tags, r.markKey(), r.clusterUID+"/"+r.key()+"/"+r.began.UTC().Format(time.RFC3339))
 	}
 }
 

@@ -18,14 +18,25 @@ type plan struct {
 	notices []cloudprovider.Notice
 }
 
+// change is what people are told of a part of a step.
+type change = cloudprovider.Change
+
 // step is one write, which can be repeated. One with no changes waits for an operation that
 // is under way, or has work only if an earlier step had.
 type step struct {
-	changes []string
+	changes []change
 	apply   func(context.Context, *run) error
 }
 
-func (p *plan) add(changes []string, apply func(context.Context, *run) error) {
+func (s step) summary() string {
+	var summaries []string
+	for _, c := range s.changes {
+		summaries = append(summaries, c.Summary)
+	}
+	return strings.Join(summaries, "; ")
+}
+
+func (p *plan) add(changes []change, apply func(context.Context, *run) error) {
 	p.steps = append(p.steps, step{changes, apply})
 }
 
@@ -47,6 +58,8 @@ type run struct {
 	public map[v1.IPFamily]netip.Addr
 	// edited is true once the balancer has been changed or waited for.
 	edited bool
+	// foreseen is true of the run that a plan imagines, in which a new address is not known.
+	foreseen bool
 }
 
 // apply stops at the first failure. The next sync observes and decides afresh.
@@ -57,9 +70,9 @@ func (r *run) apply(ctx context.Context, p *plan) error {
 		case len(s.changes) == 0 && err != nil:
 			return err
 		case err != nil:
-			return fmt.Errorf("could not %s: %w", s.changes[0], err)
+			return fmt.Errorf("could not %s: %w", s.changes[0].Summary, err)
 		case len(s.changes) > 0:
-			klog.FromContext(ctx).V(2).Info("Applied a change to the cloud", "change", strings.Join(s.changes, "; "))
+			klog.FromContext(ctx).V(2).Info("Applied a change to the cloud", "change", s.summary())
 		}
 	}
 	return nil

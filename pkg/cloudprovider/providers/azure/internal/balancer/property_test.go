@@ -59,8 +59,8 @@ func (w wish) allows(service *v1.Service, node string) (lines []string) {
 	return lines
 }
 
-// Whatever the edits, exactly the wanted ports are open, no Service disturbs another, and
-// deleting them all leaves nothing.
+// Whatever the edits, each goes as planned, exactly the wanted ports are open, and no Service
+// disturbs another. Deleting them all leaves nothing, and neither does a teardown.
 func TestAnyEditsConverge(t *testing.T) {
 	var runs errgroup.Group
 	runs.SetLimit(32)
@@ -93,7 +93,7 @@ func TestAnyEditsConverge(t *testing.T) {
 					} else {
 						wishes[step.service] = step.wish
 						step.apply(one, step.service, pins)
-						s.ensure(one)
+						s.ensureAsPlanned(one)
 					}
 					var want []string
 					for index, one := range live {
@@ -105,7 +105,11 @@ func TestAnyEditsConverge(t *testing.T) {
 					}
 					same(t, "openings", slices.DeleteFunc(s.openings(), func(line string) bool { return line[len(line)-1] == '*' }), want...)
 				}
-				s.remove(slices.Collect(maps.Values(live))...)
+				if len(steps)%2 == 0 {
+					s.remove(slices.Collect(maps.Values(live))...)
+				} else {
+					s.tearDown()
+				}
 				s.WantUnchanged(before)
 			})
 			return nil

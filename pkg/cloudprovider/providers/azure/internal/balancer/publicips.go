@@ -11,6 +11,7 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/network/armnetwork/v8"
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/tropopause/tropopause/internal/phrase"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/azure/internal/annotation"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/azure/internal/arm"
 )
@@ -98,7 +99,7 @@ func (d *decider) pinned(family v1.IPFamily, pin *annotation.Pin) (*publicIP, er
 
 // decidePublicIP plans the making or the upkeep of one.
 func (d *decider) decidePublicIP(family v1.IPFamily, id arm.ID, stored *publicIP) {
-	changes := []string{"create the public IP " + id.Name()}
+	changes := []change{{Summary: "create the public IP " + id.Name(), New: d.newPublicIPText(family)}}
 	if stored != nil {
 		var refusals []string
 		changes, refusals = d.keepUp(stored, stored.Draft(), d.sharesFrontend(id))
@@ -106,7 +107,7 @@ func (d *decider) decidePublicIP(family v1.IPFamily, id arm.ID, stored *publicIP
 			d.notice(true, "%s", refusal)
 		}
 		if d.public[family] = addressOf(stored); stored.Failed() {
-			changes = append(changes, "provision the public IP "+id.Name()+" again")
+			changes = append(changes, change{Summary: "provision the public IP " + id.Name() + " again"})
 		}
 		if len(changes) == 0 && !stored.Busy() {
 			return
@@ -191,37 +192,35 @@ func (r *request) ipTags() []*armnetwork.IPTag {
 	return tags
 }
 
-func sameIPTags(a, b []*armnetwork.IPTag) bool {
-	texts := func(tags []*armnetwork.IPTag) (texts []string) {
-		for _, tag := range present(tags) {
-			texts = append(texts, lower(tag.IPTagType)+"="+lower(tag.Tag))
-		}
-		return slices.Sorted(slices.Values(texts))
+func ipTagTexts(tags []*armnetwork.IPTag) (texts []string) {
+	for _, tag := range present(tags) {
+		texts = append(texts, lower(tag.IPTagType)+"="+lower(tag.Tag))
 	}
-	return slices.Equal(texts(a), texts(b))
+	return slices.Sorted(slices.Values(texts))
 }
 
 // keepUp changes the draft of a public IP that exists. Of the Services that share one, the
 // first sets its tags, or each would undo the other's.
-func (r *request) keepUp(stored *publicIP, draft *armnetwork.PublicIPAddress, shared bool) (changes, refusals []string) {
+func (r *request) keepUp(stored *publicIP, draft *armnetwork.PublicIPAddress, shared bool) (changes []change, refusals []string) {
 	name, managed := stored.ID.Name(), r.manages(stored)
 	draft.Properties = new(arm.Value(draft.Properties))
 	if listed := strings.Join(append(users(draft.Tags), r.key()), ","); managed && !r.listedIn(draft.Tags) && len(listed) <= longestTag {
+		changes = append(changes, change{Summary: "add the Service to the tags of the public IP " + name, Old: strings.Join(users(draft.Tags), ","), New: listed})
 		setOfficial(&draft.Tags, serviceTags, listed)
 		r.mark(&draft.Tags)
-		changes = append(changes, "add the Service to the tags of the public IP "+name)
 	} else if managed && !r.listedIn(draft.Tags) {
 		refusals = append(refusals, fmt.Sprintf("the tag %s of the public IP %s has no room for this Service, so the address may outlive its last user: remove that tag to make the address your own", serviceTags[0], name))
 	}
 	first := managed && r.isKey(users(draft.Tags)[0])
-	if first && arm.ApplyTags(&draft.Tags, r.publicIPTags(), r.settings.Tags.System) {
-		changes = append(changes, "set the tags of the public IP "+name)
+	if first {
+		changes = append(changes, retag("set the tags of the public IP "+name, &draft.Tags, r.publicIPTags(), r.settings.Tags.System)...)
 	}
 	switch {
-	case !first || r.IPTags == nil || sameIPTags(draft.Properties.IPTags, r.ipTags()):
+	case !first || r.IPTags == nil || slices.Equal(ipTagTexts(draft.Properties.IPTags), ipTagTexts(r.ipTags())):
 	case r.settings.Balancers.MutableIPTags:
+		old, wanted := phrase.Lists(ipTagTexts(draft.Properties.IPTags), ipTagTexts(r.ipTags()))
+		changes = append(changes, change{Summary: "set the IP tags of the public IP " + name, Old: old, New: wanted})
 		draft.Properties.IPTags = r.ipTags()
-		changes = append(changes, "set the IP tags of the public IP "+name)
 	default:
 		refusals = append(refusals, fmt.Sprintf("%s is not applied, since that takes a new address: undo the edit, create the Service again, or set enableIPTagMutationForExistingPublicIP in the cloud config", annotation.IPTags))
 	}
@@ -235,13 +234,13 @@ func (r *request) keepUp(stored *publicIP, draft *armnetwork.PublicIPAddress, sh
 		if draft.Properties.DNSSettings = nil; managed {
 			setOfficial(&draft.Tags, labelTags, "")
 		}
-		changes = append(changes, "remove the DNS label of the public IP "+name)
+		changes = append(changes, change{Summary: "remove the DNS label of the public IP " + name, Old: label, Destructive: true})
 	default:
 		dns.DomainNameLabel, dns.Fqdn = r.DNSLabel, nil
 		if draft.Properties.DNSSettings = &dns; managed {
 			setOfficial(&draft.Tags, labelTags, r.key())
 		}
-		changes = append(changes, "set the DNS label of the public IP "+name)
+		changes = append(changes, change{Summary: "set the DNS label of the public IP " + name, Old: label, New: *r.DNSLabel, Destructive: label != ""})
 	}
 	return changes, refusals
 }

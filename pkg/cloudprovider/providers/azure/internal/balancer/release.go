@@ -35,15 +35,18 @@ func (d *decider) decideReleases() {
 		if !d.holds(ip, frontends) || slices.ContainsFunc(d.targets, func(t target) bool { return t.publicIP.Is(ip.ID) }) {
 			continue
 		}
-		change := "take the Service out of the tags of the public IP " + ip.ID.Name()
+		c := change{
+			Summary: "take the Service out of the tags of the public IP " + ip.ID.Name(),
+			Old:     strings.Join(users(ip.Value.Tags), ","), New: strings.Join(slices.DeleteFunc(users(ip.Value.Tags), d.isKey), ","),
+		}
 		if len(users(ip.Value.Tags)) == 1 {
-			change = "delete the public IP " + ip.ID.Name()
+			c = change{Summary: "delete the public IP " + ip.ID.Name(), Old: publicIPText(ip), Destructive: true}
 			if holder := d.stillHolding(ip); holder != "" && len(d.targets) > 0 {
 				d.notice(false, "%v", held(ip, holder))
 				continue
 			}
 		}
-		d.add([]string{change}, func(ctx context.Context, r *run) error {
+		d.add([]change{c}, func(ctx context.Context, r *run) error {
 			err := arm.Retry(ctx, func() error { return d.release(ctx, r.client, ip.ID) })
 			// It must not keep the new address out of the Service's status.
 			if errors.Is(err, errHeld) && len(d.targets) > 0 {

@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	upstream "k8s.io/cloud-provider"
@@ -30,12 +31,13 @@ type request struct {
 	// prefix derives from the Service's UID, and begins the name of each of its parts.
 	prefix   string
 	families []v1.IPFamily
+	began    time.Time
 }
 
 func newRequest(settings config.Settings, cluster, clusterUID string, service *v1.Service) *request {
 	r := &request{
 		Reading: annotation.Read(service), service: service, settings: settings, cluster: cluster, clusterUID: clusterUID,
-		prefix: strings.ToLower(upstream.DefaultLoadBalancerName(service)), families: service.Spec.IPFamilies,
+		prefix: strings.ToLower(upstream.DefaultLoadBalancerName(service)), families: service.Spec.IPFamilies, began: time.Now(),
 	}
 	if len(r.families) == 0 {
 		r.families = []v1.IPFamily{v1.IPv4Protocol}

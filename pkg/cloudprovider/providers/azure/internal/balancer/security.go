@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/network/armnetwork/v8"
+	v1 "k8s.io/api/core/v1"
 
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/azure/internal/annotation"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/azure/internal/arm"
@@ -128,6 +129,7 @@ func (d *decider) closings() (early, late []firewall.Claim) {
 	if len(d.targets) > 0 {
 		nodes.Closed = without(oldBack, back)
 	} else {
+		nodes.Addresses = append(nodes.Addresses, without(d.recordedNodes(d.securityDraft.Tags, d.opened), nodes.Addresses)...)
 		nodes.OwnsDenial = d.aloneOnNodes() || d.NoFloatingIP && d.denies()
 	}
 	if len(nodes.Closed) > 0 {
@@ -143,7 +145,7 @@ func (d *decider) leftBehind(late []firewall.Claim, r *run) []firewall.Claim {
 }
 
 // openings returns the claims of the second step, given the balancer once it is written.
-func (d *decider) openings(l layout, public addresses) (claims []firewall.Claim) {
+func (d *decider) openings(r *run) (claims []firewall.Claim) {
 	front, back := d.ports()
 	extra := firewall.Claim{Addresses: d.additional(), Closed: slices.Concat(front, back)}
 	backends := firewall.Claim{Addresses: slices.Clone(d.seen.nodes.Wanted), Closed: back, OwnsDenial: d.aloneOnNodes()}
@@ -154,8 +156,8 @@ func (d *decider) openings(l layout, public addresses) (claims []firewall.Claim)
 		}
 	}
 	for _, t := range d.targets {
-		if f := d.frontendFor(l, t); f != nil && t.addressIn(f, public).IsValid() {
-			claim := d.onFrontend(l, f, t.addressIn(f, public), front)
+		if f := d.frontendFor(r.layout, t); f != nil && r.addressOf(t, f).IsValid() {
+			claim := d.onFrontend(r.layout, f, r.addressOf(t, f), front)
 			if !d.NoFirewall && !d.NoFloatingIP {
 				// A port with no rule of its own may be another Service's.
 				claim.Open, claim.Deny = without(front, without(front, claim.Closed)), d.denies()
@@ -173,8 +175,19 @@ func (d *decider) openings(l layout, public addresses) (claims []firewall.Claim)
 	return append(claims, extra, backends, firewall.Claim{Addresses: d.seen.nodes.Others, Closed: back})
 }
 
+// addressOf has the unspecified address stand in, in a plan, for one that Azure has yet to give.
+func (r *run) addressOf(t target, f *frontend) netip.Addr {
+	switch address := t.addressIn(f, r.public); {
+	case address.IsValid() || !r.foreseen:
+		return address
+	case t.family == v1.IPv6Protocol:
+		return netip.IPv6Unspecified()
+	}
+	return netip.IPv4Unspecified()
+}
+
 // secure changes a draft of the security group, but no rule of it in place.
-func (d *decider) secure(draft *securityGroup, claims []firewall.Claim) (changes []string, err error) {
+func (d *decider) secure(draft *securityGroup, claims []firewall.Claim) (changes []change, err error) {
 	p := new(arm.Value(draft.Properties))
 	rules := firewall.Read(p.SecurityRules)
 	for _, claim := range claims {
@@ -191,14 +204,15 @@ func (d *decider) secure(draft *securityGroup, claims []firewall.Claim) (changes
 	draft.Properties, draft.Tags = p, maps.Clone(draft.Tags)
 	if len(changes) > 0 {
 		d.record(&draft.Tags, claims)
-	} else if len(d.targets) == 0 && arm.DeleteTag(draft.Tags, d.recordKey()) {
-		changes = append(changes, "remove the Service's tag from the security group")
+		d.recordNodes(&draft.Tags, rules)
+	} else if len(d.targets) == 0 && d.dropRecords(draft.Tags) {
+		changes = append(changes, change{Summary: "remove the Service's tag from the security group"})
 	}
 	// Clusters that share the group may disagree on a tag, so that alone causes no write.
 	tags := d.settings.Tags
 	lacking := slices.ContainsFunc(slices.Collect(maps.Keys(tags.Wanted)), func(key string) bool { return !arm.DeleteTag(maps.Clone(draft.Tags), key) })
-	if len(d.targets) > 0 && (len(changes) > 0 || lacking) && arm.ApplyTags(&draft.Tags, tags.Wanted, tags.System) {
-		changes = append(changes, "set the security group's tags")
+	if len(d.targets) > 0 && (len(changes) > 0 || lacking) {
+		changes = append(changes, retag("set the security group's tags", &draft.Tags, tags.Wanted, tags.System)...)
 	}
 	return changes, err
 }
@@ -209,12 +223,12 @@ func (d *decider) decideSecurity(claims func(*run) []firewall.Claim, always bool
 	if d.seen.group == nil || d.holdsPublic {
 		return nil
 	}
-	changes, err := d.secure(d.securityDraft, claims(&run{layout: d.after[d.Internal], public: d.public}))
+	changes, err := d.secure(d.securityDraft, claims(&run{layout: d.after[d.Internal], public: d.public, foreseen: true}))
 	if err != nil || len(changes) == 0 && !always {
 		return err
 	}
 	if len(changes) == 0 && d.seen.group.Failed() {
-		changes = []string{"provision the security group again"}
+		changes = []change{{Summary: "provision the security group again"}}
 	}
 	d.add(changes, func(ctx context.Context, r *run) error {
 		if len(changes) == 0 && !r.edited && !d.seen.group.Busy() {

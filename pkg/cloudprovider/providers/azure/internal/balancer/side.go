@@ -63,16 +63,24 @@ func (s *side) write(ctx context.Context, base *arm.Resource[loadBalancer], draf
 	}
 	err = s.members.Alone(ctx, func() (err error) {
 		after := open(s.id, new(*draft))
-		losesLast := len(after.FrontendIPConfigurations) == 0 && len(view(s.id, base).FrontendIPConfigurations) > 0
-		if losesLast && s.keeper(after) == "" {
+		if s.goesWith(base, after) {
 			return s.remove(ctx, base)
 		}
-		if result, err = arm.Put(ctx, s.client, s.id, base, draft); losesLast && arm.Refused(err) {
+		if result, err = arm.Put(ctx, s.client, s.id, base, draft); s.losesLast(base, after) && arm.Refused(err) {
 			return fmt.Errorf("the balancer %s would lose its last frontend, and is not deleted because of %s: remove that, or add a frontend of your own: %w", s.id.Name(), s.keeper(after), err)
 		}
 		return err
 	})
 	return result, err
+}
+
+func (s *side) losesLast(base *arm.Resource[loadBalancer], after layout) bool {
+	return len(after.FrontendIPConfigurations) == 0 && len(view(s.id, base).FrontendIPConfigurations) > 0
+}
+
+// goesWith reports whether a change deletes the balancer.
+func (s *side) goesWith(base *arm.Resource[loadBalancer], after layout) bool {
+	return s.losesLast(base, after) && s.keeper(after) == ""
 }
 
 // keeper names what makes a balancer more than ours, if anything does.

@@ -49,7 +49,7 @@ type generation struct {
 func Open(ctx context.Context, settings config.Settings, options Options) (*Connection, error) {
 	registerMetrics()
 	if err := settings.Auth.Identity.Check(); err != nil {
-		return nil, err
+		return nil, credentialsError{err}
 	}
 	c := &Connection{base: policy.ClientOptions{Transport: options.Transport, Retry: policy.RetryOptions{TryTimeout: loginTryTimeout}}}
 	var err error
@@ -58,7 +58,7 @@ func Open(ctx context.Context, settings config.Settings, options Options) (*Conn
 	}
 	c.signer = &signer{options: c.base, log: klog.FromContext(ctx), now: time.Now}
 	if err := c.signer.use(settings.Auth.Identity); err != nil {
-		return nil, err
+		return nil, credentialsError{err}
 	}
 	// The signer stands in for the SDK's credential.
 	client, err := arm.NewClient(nil, c.clientOptions(settings.Requests))

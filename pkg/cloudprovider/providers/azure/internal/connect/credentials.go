@@ -31,7 +31,7 @@ func newCredential(id config.Identity, certificate []byte, options policy.Client
 		return azidentity.NewClientAssertionCredential(id.Tenant, id.Client, func(ctx context.Context) (string, error) {
 			assertion, err := readAssertion(id.TokenFile)
 			if err != nil {
-				noteCause(ctx, err.Error())
+				noteCause(ctx, loginFailure{text: err.Error(), credentials: true})
 			}
 			return assertion, err
 		}, &azidentity.ClientAssertionCredentialOptions{ClientOptions: options, DisableInstanceDiscovery: true})

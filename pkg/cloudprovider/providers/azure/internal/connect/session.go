@@ -15,6 +15,7 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/runtime"
 	"golang.org/x/sync/singleflight"
 
+	"github.com/tropopause/tropopause/pkg/cloudprovider"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/azure/internal/config"
 )
 
@@ -51,7 +52,7 @@ func (s *session) token(ctx context.Context) (string, error) {
 }
 
 func (s *session) ask() (string, error) {
-	var cause string
+	var cause loginFailure
 	ctx, cancel := context.WithTimeout(context.WithValue(context.Background(), causeKey{}, &cause), tokenTimeout)
 	defer cancel()
 	token, err := s.credential.GetToken(ctx, policy.TokenRequestOptions{Scopes: []string{s.scope}})
@@ -59,9 +60,18 @@ func (s *session) ask() (string, error) {
 		return token.Token, nil
 	}
 	tokenFailures.Inc()
-	return "", tokenError(fmt.Sprintf("signing in with a %s: %s", s.identity.Method,
-		cmp.Or(cause, "the login service's reply cannot be used; check tenantId and the cloud's login endpoint")))
+	err = tokenError(fmt.Sprintf("signing in with a %s: %s", s.identity.Method,
+		cmp.Or(cause.text, "the login service's reply cannot be used; check tenantId and the cloud's login endpoint")))
+	if cause.credentials {
+		err = credentialsError{err}
+	}
+	return "", err
 }
+
+// credentialsError makes an error count as cloudprovider.ErrCredentials, and keeps its text.
+type credentialsError struct{ error }
+
+func (e credentialsError) Unwrap() []error { return []error{e.error, cloudprovider.ErrCredentials} }
 
 // tokenError wraps nothing, so that what the login service said is never taken for ARM's answer.
 // Its text is ours: the SDK's quotes whole replies, which may hold a token or echo a secret.
@@ -74,9 +84,15 @@ func (tokenError) NonRetriable() {}
 
 type causeKey struct{}
 
-func noteCause(ctx context.Context, text string) {
-	if cause, ok := ctx.Value(causeKey{}).(*string); ok {
-		*cause = text
+type loginFailure struct {
+	text string
+	// credentials is true if they are missing or rejected, and false if the service is at fault.
+	credentials bool
+}
+
+func noteCause(ctx context.Context, failure loginFailure) {
+	if cause, ok := ctx.Value(causeKey{}).(*loginFailure); ok {
+		*cause = failure
 	}
 }
 
@@ -86,11 +102,12 @@ func observeLogin(req *policy.Request) (*http.Response, error) {
 	ctx, host := req.Raw().Context(), req.Raw().URL.Host
 	switch {
 	case err != nil:
-		noteCause(ctx, fmt.Sprintf("calling %s: %v", host, withoutURL(err)))
+		noteCause(ctx, loginFailure{text: fmt.Sprintf("calling %s: %v", host, withoutURL(err))})
 	case reply.StatusCode >= http.StatusBadRequest:
-		noteCause(ctx, host+" answered "+describeRefusal(reply))
+		rejected := reply.StatusCode == http.StatusBadRequest || reply.StatusCode == http.StatusUnauthorized
+		noteCause(ctx, loginFailure{host + " answered " + describeRefusal(reply), rejected})
 	default:
-		noteCause(ctx, "")
+		noteCause(ctx, loginFailure{})
 	}
 	return reply, err
 }

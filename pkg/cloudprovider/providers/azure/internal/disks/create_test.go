@@ -277,5 +277,7 @@ func TestTheInventoryTellsOwnerHolderAndRetention(t *testing.T) {
 	same(t, "the inventory", must(s.disks.ListOwnedVolumes(t.Context())), []cloudprovider.Owned{{
 		Kind: cloudprovider.OwnedVolume, ID: disk, Owner: types.NamespacedName{Namespace: "shop", Name: "a"}, OwnerUID: "uid-a",
 		Retained: true, AttachedTo: []string{m.ProviderID()},
+		Proof:   "the tags tropopause.dev-cluster-uid, tropopause.dev-driver and tropopause.dev-claim-uid",
+		Created: must(time.Parse(time.RFC3339, armsim.Text(s.Get(disk), "properties.timeCreated"))),
 	}})
 }

@@ -95,7 +95,9 @@ func (d *Disks) ListOwnedVolumes(ctx context.Context) (owned []cloudprovider.Own
 		}
 		o := cloudprovider.Owned{
 			Kind: cloudprovider.OwnedVolume, ID: string(v.id), Retained: v.retained(), OwnerUID: types.UID(claimUID),
-			Owner: types.NamespacedName{Namespace: arm.Tag(v.tags, claimNamespaceTag), Name: arm.Tag(v.tags, claimNameTag)},
+			Owner:   types.NamespacedName{Namespace: arm.Tag(v.tags, claimNamespaceTag), Name: arm.Tag(v.tags, claimNameTag)},
+			Proof:   "the tags " + clusterUIDTag + ", " + driverTag + " and " + claimUIDTag,
+			Created: arm.Value(arm.Value(v.resource.Value.Properties).TimeCreated),
 		}
 		for _, holder := range v.holders {
 			o.AttachedTo = append(o.AttachedTo, providerScheme+string(holder))

@@ -27,6 +27,7 @@ type Access struct {
 
 // Claim is what one Service wants of some addresses.
 type Claim struct {
+	// Addresses may have an unspecified one in a plan, for one that Azure has yet to give.
 	Addresses []netip.Addr
 	// Open are the ports that Access may reach. Closed are those that the Service has given up.
 	Open, Closed []Port
@@ -43,7 +44,7 @@ func (a Access) sources(ipv6 bool) (lists [][]string) {
 		lists = append(lists, []string{tag})
 	}
 	var ranges []string
-	for _, r := range merge(a.Ranges) {
+	for _, r := range Merge(a.Ranges) {
 		if r.Addr().Is6() == ipv6 {
 			ranges = append(ranges, r.String())
 		}
@@ -54,8 +55,8 @@ func (a Access) sources(ipv6 bool) (lists [][]string) {
 	return lists
 }
 
-// merge returns the fewest ranges that cover the same addresses. ARM refuses any overlap.
-func merge(ranges []netip.Prefix) (merged []netip.Prefix) {
+// Merge returns the fewest ranges that cover the same addresses. ARM refuses any overlap.
+func Merge(ranges []netip.Prefix) (merged []netip.Prefix) {
 	sorted := slices.SortedFunc(slices.Values(ranges), func(a, b netip.Prefix) int {
 		return cmp.Or(a.Addr().Compare(b.Addr()), cmp.Compare(a.Bits(), b.Bits()))
 	})

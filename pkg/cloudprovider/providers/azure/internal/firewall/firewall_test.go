@@ -70,7 +70,7 @@ func TestMergedRangesCoverTheSameWithTheFewest(t *testing.T) {
 		ranges := rapid.SliceOf(rapid.Custom(func(t *rapid.T) netip.Prefix {
 			return netip.PrefixFrom(at(rapid.IntRange(0, 15).Draw(t, "address")), rapid.IntRange(29, 32).Draw(t, "bits")).Masked()
 		})).Draw(t, "ranges")
-		merged := merge(ranges)
+		merged := Merge(ranges)
 		for last := range 17 {
 			has := func(r netip.Prefix) bool { return r.Contains(at(last)) }
 			if slices.ContainsFunc(ranges, has) != slices.ContainsFunc(merged, has) {
@@ -120,4 +120,25 @@ func TestAClaimHoldsAndDisturbsNoOther(t *testing.T) {
 			t.Fatalf("%d rules are left", len(rules))
 		}
 	})
+}
+
+func TestOnlyANarrowerSourceIsDestructive(t *testing.T) {
+	access := func(source string) Access {
+		if r, err := netip.ParsePrefix(source); err == nil {
+			return Access{Ranges: []netip.Prefix{r}}
+		}
+		return Access{Tags: []string{source}}
+	}
+	for edit, destructive := range map[[2]string]bool{
+		{"198.51.100.0/25", "198.51.100.0/24"}: false, {"198.51.100.0/24", "198.51.100.0/25"}: true,
+		{"198.51.100.0/24", Internet}: false, {Internet, "198.51.100.0/24"}: true,
+		{Internet, "0.0.0.0/0"}: false, {"10.0.0.0/8", Internet}: true, {"AzureCloud", "AzureFrontDoor.Backend"}: true,
+	} {
+		g, claim := Read(nil), Claim{Addresses: []netip.Addr{netip.MustParseAddr("192.0.2.1")}, Open: []Port{{"Tcp", 80}}}
+		g.Apply(access(edit[0]), claim)
+		g.Apply(access(edit[1]), claim)
+		if got := g.Changes()[1]; got.Destructive != destructive || got.Old != "TCP/80 from "+edit[0] || got.New != "TCP/80 from "+edit[1] {
+			t.Errorf("%v gives %+v", edit, got)
+		}
+	}
 }

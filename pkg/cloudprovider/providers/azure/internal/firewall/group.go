@@ -18,7 +18,7 @@ import (
 type Group struct {
 	stored  []*armnetwork.SecurityRule
 	managed []*rule
-	changes []string
+	changes []cloudprovider.Change
 }
 
 // Read never changes the rules that it is given.
@@ -33,7 +33,7 @@ func Read(rules []*armnetwork.SecurityRule) *Group {
 }
 
 // Changes describes what has been changed so far.
-func (g *Group) Changes() []string { return g.changes }
+func (g *Group) Changes() []cloudprovider.Change { return g.changes }
 
 // PortsOf returns the ports that the managers' rules open on an address.
 func (g *Group) PortsOf(address netip.Addr) (ports []Port) {
@@ -47,45 +47,51 @@ func (g *Group) PortsOf(address netip.Addr) (ports []Port) {
 	return ports
 }
 
+// AddressesIn returns those of the managers' rules that lie in the ranges.
+func (g *Group) AddressesIn(ranges []netip.Prefix) (addresses []netip.Addr) {
+	for _, r := range g.managed {
+		for text := range r.to {
+			if address, err := netip.ParseAddr(text); err == nil && slices.ContainsFunc(ranges, func(p netip.Prefix) bool { return p.Contains(address) }) {
+				addresses = append(addresses, address)
+			}
+		}
+	}
+	slices.SortFunc(addresses, netip.Addr.Compare)
+	return slices.Compact(addresses)
+}
+
 // Apply makes the claim hold. Rules that already let in the right clients stay as they are,
 // however their ports are grouped.
 func (g *Group) Apply(access Access, claim Claim) {
 	owned := sets.New(claim.Open...).Insert(claim.Closed...)
 	wanted := map[bool][]shape{false: shapes(access, claim.Open, false), true: shapes(access, claim.Open, true)}
-	var opened, closed, denied, undenied []netip.Addr
+	var opened, closed, denied, undenied report
 	for _, address := range claim.Addresses {
 		hadRanges, othersHaveRanges := g.rangesAt(address, owned)
 		if want := wanted[address.Is6()]; !g.holds(address, owned, want) {
+			if had := g.openAt(address, owned); len(want) > 0 {
+				opened.add(address, had, want, shutsOut(had, want))
+			} else {
+				closed.add(address, had, nil, true)
+			}
 			g.withdraw(address, owned)
 			for _, s := range want {
 				g.join(address, s)
 			}
-			if len(want) > 0 {
-				opened = append(opened, address)
-			} else {
-				closed = append(closed, address)
-			}
 		}
 		switch deny := g.find(denial().name(address.Is6())); {
 		case claim.Deny && g.join(address, denial()):
-			denied = append(denied, address)
+			denied.add(address, nil, nil, !address.IsUnspecified())
 		case !claim.Deny && deny != nil && deny.to.Has(address.String()) && (hadRanges || claim.OwnsDenial) && !othersHaveRanges:
 			deny.to.Delete(address.String())
-			deny.changed, undenied = true, append(undenied, address)
+			deny.changed = true
+			undenied.add(address, nil, nil, true)
 		}
 	}
 	g.describe("set the security rules of", opened)
 	g.describe("remove security rules of", closed)
 	g.describe("deny other clients of", denied)
 	g.describe("stop denying other clients of", undenied)
-}
-
-func (g *Group) describe(change string, addresses []netip.Addr) {
-	if len(addresses) == 1 {
-		g.changes = append(g.changes, fmt.Sprint(change, " ", addresses[0]))
-	} else if len(addresses) > 1 {
-		g.changes = append(g.changes, fmt.Sprintf("%s %d addresses", change, len(addresses)))
-	}
 }
 
 func shapes(access Access, open []Port, ipv6 bool) (all []shape) {
@@ -192,7 +198,7 @@ func (g *Group) DropLegacy(servicePrefix string) {
 	g.stored = slices.DeleteFunc(g.stored, func(r *armnetwork.SecurityRule) bool {
 		own := strings.HasPrefix(strings.ToLower(arm.Value(r.Name)), servicePrefix+"-")
 		if own {
-			g.changes = append(g.changes, "remove the security rule "+*r.Name)
+			g.changes = append(g.changes, cloudprovider.Change{Summary: "remove the security rule " + *r.Name, Destructive: true})
 		}
 		return own
 	})

@@ -32,8 +32,10 @@ func denial() shape {
 	return shape{deny: true, protocol: "*", sources: []string{"*"}, ports: []string{"*"}}
 }
 
+func familyOf(ipv6 bool) string { return map[bool]string{false: "IPv4", true: "IPv6"}[ipv6] }
+
 func (s shape) name(ipv6 bool) string {
-	family := map[bool]string{false: "IPv4", true: "IPv6"}[ipv6]
+	family := familyOf(ipv6)
 	if s.deny {
 		return namePrefix + "_deny-all_" + family
 	}

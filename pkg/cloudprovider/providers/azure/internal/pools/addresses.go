@@ -9,6 +9,8 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/network/armnetwork/v8"
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/tropopause/tropopause/internal/phrase"
+	"github.com/tropopause/tropopause/pkg/cloudprovider"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/azure/internal/arm"
 )
 
@@ -20,15 +22,20 @@ func addressIn(e *entry) netip.Addr {
 	return address
 }
 
+// Size counts the members of a pool of either type.
+func Size(pool *armnetwork.BackendAddressPool) int {
+	return max(len(linked(pool)), len(arm.Value(pool.Properties).LoadBalancerBackendAddresses))
+}
+
 // decideAddresses is for an IP pool.
 func (m *Members) decideAddresses(p *plan, family v1.IPFamily, pool *armnetwork.BackendAddressPool, r roll) {
 	id := m.PoolID(family)
 	_, added, removed := entries(pool, family, r)
 	for _, name := range added {
-		p.change(family, "add Nodes to the pool "+id.Name(), name)
+		p.adds(family, "add Nodes to the pool "+id.Name(), name)
 	}
 	for _, name := range removed {
-		p.change(family, "take Nodes out of the pool "+id.Name(), name)
+		p.removes(family, "take Nodes out of the pool "+id.Name(), name)
 	}
 	if len(added)+len(removed) > 0 {
 		p.writes[id.Key()] = &write{id: id, do: func(ctx context.Context) error {
@@ -103,14 +110,20 @@ func (m *Members) setEntries(ctx context.Context, id arm.ID, decide func(*armnet
 
 // convert plans the emptying of a pool whose members are of the other type, since a pool
 // cannot hold both. It reports whether it did.
-func (m *Members) convert(p *plan, family v1.IPFamily, pool *armnetwork.BackendAddressPool) bool {
+func (m *Members) convert(p *plan, family v1.IPFamily, pool *armnetwork.BackendAddressPool, r roll) bool {
 	id, byIP := m.PoolID(family), m.settings.Balancers.PoolsByIP
 	hasAddresses := slices.ContainsFunc(arm.Value(pool.Properties).LoadBalancerBackendAddresses, func(e *entry) bool { return addressIn(e).IsValid() })
 	hasNICs := !hasAddresses && len(linked(pool)) > 0
 	if byIP && !hasNICs || !byIP && !hasAddresses {
 		return false
 	}
-	p.change(family, "change the type of the pool "+id.Name(), "")
+	types := map[bool]string{false: "nodeIPConfiguration", true: "nodeIP"}
+	p.changes.add(family, cloudprovider.Change{
+		Summary: "change the type of the pool " + id.Name(),
+		Old:     types[!byIP] + " with " + phrase.Count(Size(pool), "member"), New: types[byIP] + " with " + phrase.Count(len(r.wanted), "Node"),
+		// Only a migration keeps the members meanwhile.
+		Destructive: !byIP || !m.settings.Balancers.MigratePools,
+	}, "")
 	p.conversions = append(p.conversions, func(ctx context.Context) error {
 		switch {
 		case !byIP:

@@ -26,19 +26,19 @@ func (m *Members) decideLinks(p *plan, family v1.IPFamily, pool *armnetwork.Back
 		case members[b.holder.Key()] != "":
 			serving++
 		case m.join(p, family, b.holder, b.node, seen):
-			p.change(family, "add Nodes to the pool "+id.Name(), b.node)
+			p.adds(family, "add Nodes to the pool "+id.Name(), b.node)
 			serving++
 		}
 	}
 	for _, set := range sets {
 		if m.join(p, family, set, set.Name(), seen) {
-			p.change(family, "add scale sets to the pool "+id.Name(), set.Name())
+			p.adds(family, "add scale sets to the pool "+id.Name(), set.Name())
 		}
 	}
 	for key, member := range members {
 		// Exclusion never empties a pool.
 		if h, found := seen.holders[key]; seen.unwanted[key] && serving > 0 && found && !h.resting && m.relink(p, member, link{id, family, false}) {
-			p.change(family, "take machines out of the pool "+id.Name(), member.Name())
+			p.removes(family, "take machines out of the pool "+id.Name(), member.Name())
 		}
 	}
 }

@@ -11,6 +11,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/tropopause/tropopause/internal/coalesce"
+	"github.com/tropopause/tropopause/pkg/cloudprovider"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/azure/internal/arm"
 )
 
@@ -35,7 +36,7 @@ type ask struct {
 
 // Outcome has phrases for people, by the family of the pool.
 type Outcome struct {
-	Changes map[v1.IPFamily][]string
+	Changes map[v1.IPFamily][]cloudprovider.Change
 	// Troubles name the Nodes that cannot be backends. They fail no Service.
 	Troubles map[v1.IPFamily][]string
 }
@@ -44,7 +45,7 @@ type Outcome struct {
 func (f *Fleet) Of(balancer arm.ID, cluster string) *Members {
 	m := &Members{Fleet: f, balancer: balancer, cluster: cluster, turn: make(chan struct{}, 1)}
 	m.plans.Serve = func(ctx context.Context, asks []ask) (Outcome, error) {
-		p, err := m.prepare(ctx, asks)
+		p, err := m.prepare(ctx, asks, true)
 		return p.outcome(), err
 	}
 	m.syncs.Serial, m.syncs.Serve = true, m.sync
@@ -69,7 +70,7 @@ func (m *Members) Pool(balancer *armnetwork.LoadBalancer, family v1.IPFamily) *a
 	return nil
 }
 
-// Plan says what Sync would do.
+// Plan says what Sync would do, once the balancer has the pools of these families.
 func (m *Members) Plan(ctx context.Context, families []v1.IPFamily, nodes []*v1.Node) (Outcome, error) {
 	return m.plans.Ask(ctx, ask{families, nodes})
 }
@@ -112,7 +113,7 @@ func (m *Members) sync(ctx context.Context, asks []ask) (Outcome, error) {
 	defer release()
 	// A pool of the other type is emptied in the first pass, and filled in the second.
 	for first := true; ; first = false {
-		p, err := m.prepare(ctx, asks)
+		p, err := m.prepare(ctx, asks, false)
 		if err != nil {
 			return Outcome{}, err
 		}
@@ -123,11 +124,11 @@ func (m *Members) sync(ctx context.Context, asks []ask) (Outcome, error) {
 	}
 }
 
-// prepare does all but write.
-func (m *Members) prepare(ctx context.Context, asks []ask) (*plan, error) {
+// prepare does all but write. With foresight, a pool that does not exist counts as an empty one.
+func (m *Members) prepare(ctx context.Context, asks []ask, foresight bool) (*plan, error) {
 	p := newPlan()
 	balancer, err := arm.Settled[armnetwork.LoadBalancer](ctx, m.client, m.balancer)
-	if err != nil || balancer == nil {
+	if err != nil || balancer == nil && !foresight {
 		return p, err
 	}
 	offered, pools := map[string]*v1.Node{}, map[v1.IPFamily]*armnetwork.BackendAddressPool{}
@@ -136,8 +137,10 @@ func (m *Members) prepare(ctx context.Context, asks []ask) (*plan, error) {
 			offered[node.Name] = node
 		}
 		for _, family := range a.families {
-			if pool := m.Pool(balancer.Value, family); pool != nil {
+			if pool := m.Pool(arm.Value(balancer).Value, family); pool != nil {
 				pools[family] = pool
+			} else if foresight {
+				pools[family] = &armnetwork.BackendAddressPool{}
 			}
 		}
 	}
@@ -147,7 +150,7 @@ func (m *Members) prepare(ctx context.Context, asks []ask) (*plan, error) {
 		switch pool := pools[family]; {
 		case len(r.wanted) == 0:
 			p.trouble(family, "no Node can be a backend: control-plane, unmanaged and excluded Nodes do not count", "")
-		case m.convert(p, family, pool):
+		case m.convert(p, family, pool, r):
 		case m.settings.Balancers.PoolsByIP:
 			m.decideAddresses(p, family, pool, r)
 		default:

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/tropopause/tropopause/internal/phrase"
 	"github.com/tropopause/tropopause/pkg/cloudprovider"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/azure/internal/arm"
 )
@@ -27,8 +28,11 @@ type plan struct {
 	// writes are by the key of what they write, so that each is written once for all pools.
 	writes map[string]*write
 	// changes and troubles map a phrase to the names that it is about.
-	changes, troubles map[v1.IPFamily]map[string][]string
+	changes  notes[cloudprovider.Change]
+	troubles notes[string]
 }
+
+type notes[Phrase comparable] map[v1.IPFamily]map[Phrase][]string
 
 // write is one to a holder, or, with do, to a pool.
 type write struct {
@@ -38,21 +42,25 @@ type write struct {
 }
 
 func newPlan() *plan {
-	return &plan{writes: map[string]*write{}, changes: map[v1.IPFamily]map[string][]string{}, troubles: map[v1.IPFamily]map[string][]string{}}
+	return &plan{writes: map[string]*write{}, changes: notes[cloudprovider.Change]{}, troubles: notes[string]{}}
 }
 
-func note(notes map[v1.IPFamily]map[string][]string, family v1.IPFamily, phrase, name string) {
-	if notes[family] == nil {
-		notes[family] = map[string][]string{}
+func (n notes[Phrase]) add(family v1.IPFamily, text Phrase, name string) {
+	if n[family] == nil {
+		n[family] = map[Phrase][]string{}
 	}
-	notes[family][phrase] = append(notes[family][phrase], name)
+	n[family][text] = append(n[family][text], name)
 }
 
-func (p *plan) change(family v1.IPFamily, phrase, name string) { note(p.changes, family, phrase, name) }
-
-func (p *plan) trouble(family v1.IPFamily, phrase, name string) {
-	note(p.troubles, family, phrase, name)
+func (p *plan) adds(family v1.IPFamily, text, name string) {
+	p.changes.add(family, cloudprovider.Change{Summary: text}, name)
 }
+
+func (p *plan) removes(family v1.IPFamily, text, name string) {
+	p.changes.add(family, cloudprovider.Change{Summary: text, Destructive: true}, name)
+}
+
+func (p *plan) trouble(family v1.IPFamily, text, name string) { p.troubles.add(family, text, name) }
 
 func (p *plan) link(holder arm.ID, l link) {
 	if p.writes[holder.Key()] == nil {
@@ -61,24 +69,38 @@ func (p *plan) link(holder arm.ID, l link) {
 	p.writes[holder.Key()].links = append(p.writes[holder.Key()].links, l)
 }
 
-func (p *plan) outcome() Outcome { return Outcome{word(p.changes), word(p.troubles)} }
+// mostNames is how many follow a phrase.
+const mostNames = 3
 
-// word puts a few names after each phrase.
-func word(notes map[v1.IPFamily]map[string][]string) map[v1.IPFamily][]string {
-	const most = 3
-	worded := map[v1.IPFamily][]string{}
-	for family, phrases := range notes {
-		for _, phrase := range slices.Sorted(maps.Keys(phrases)) {
-			names := slices.Sorted(slices.Values(phrases[phrase]))
-			if listed := strings.Join(names[:min(most, len(names))], ", "); len(names) > most {
-				phrase += fmt.Sprintf(" (%s and %d more)", listed, len(names)-most)
-			} else if listed != "" {
-				phrase += " (" + listed + ")"
+func (p *plan) outcome() Outcome {
+	o := Outcome{map[v1.IPFamily][]cloudprovider.Change{}, map[v1.IPFamily][]string{}}
+	for family, changes := range p.changes {
+		for change, names := range changes {
+			if change.Summary = withNames(change.Summary, names); len(names) > mostNames && change.Destructive {
+				change.Old = phrase.List(names)
+			} else if len(names) > mostNames {
+				change.New = phrase.List(names)
 			}
-			worded[family] = append(worded[family], phrase)
+			o.Changes[family] = append(o.Changes[family], change)
+		}
+		slices.SortFunc(o.Changes[family], func(a, b cloudprovider.Change) int { return cmp.Compare(a.Summary, b.Summary) })
+	}
+	for family, troubles := range p.troubles {
+		for _, trouble := range slices.Sorted(maps.Keys(troubles)) {
+			o.Troubles[family] = append(o.Troubles[family], withNames(trouble, troubles[trouble]))
 		}
 	}
-	return worded
+	return o
+}
+
+func withNames(text string, names []string) string {
+	names = slices.Sorted(slices.Values(names))
+	if listed := strings.Join(names[:min(mostNames, len(names))], ", "); len(names) > mostNames {
+		return fmt.Sprintf("%s (%s and %d more)", text, listed, len(names)-mostNames)
+	} else if listed != "" {
+		return text + " (" + listed + ")"
+	}
+	return text
 }
 
 // apply turns ARM's objection to one holder into a trouble, so that it holds up no Service.

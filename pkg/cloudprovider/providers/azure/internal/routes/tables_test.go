@@ -75,6 +75,14 @@ func TestConfiguredTagsGoOnlyOnATableInTheClustersGroup(t *testing.T) {
 	check(t, tables.CreateRoute(t.Context(), "", "", routeTo(vm, podRange(0))), clt.Same[any](tags(c.RouteTable), armsim.Object{"team": "blue"}))
 
 	c.Change(c.RouteTable, func(table armsim.Object) { table["tags"] = armsim.Object{"theirs": "kept"} })
+	c.ResetCalls()
+	var foreseen []any
+	planning := cloudprovider.WithForesight(t.Context(), func(r cloudprovider.Resource, change cloudprovider.Change) { foreseen = append(foreseen, r, change) })
+	check(t, clt.Same(len(looptest.Must(tables.ListRoutes(planning, ""))(t)), 1), clt.Same(foreseen, []any{
+		cloudprovider.Resource{Kind: "route table", ID: c.RouteTable.Name()}, cloudprovider.Change{Summary: "set the route table's tags", Old: "none", New: "team=blue"},
+	}))
+	c.WantNoWrites()
+
 	c.Once(http.MethodPut, "routeTables", armsim.Fault{When: armsim.Before, Status: http.StatusForbidden, Code: "RequestDisallowedByPolicy"})
 	check(t, clt.Same(len(looptest.Must(tables.ListRoutes(t.Context(), ""))(t)), 1))
 	looptest.Must(tablesOn(t, c, c.Client, vm).ListRoutes(t.Context(), ""))(t)
@@ -163,4 +171,26 @@ func TestFailingEachCallAndThenDeletingLeavesNothing(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAPlanReportsAFailedTableAndLeavesItSo(t *testing.T) {
+	c := start(t)
+	vm := c.AddVM("n1")
+	seedTable(c, "n1____102440024 10.244.0.0/24 "+vm.IPv4)
+	c.Once(http.MethodPut, "routeTables", armsim.Fault{When: armsim.Late})
+	stored := looptest.Must(arm.Get[armsim.Object](t.Context(), c.Client, c.RouteTable))(t)
+	if _, err := arm.Put(t.Context(), c.Client, c.RouteTable, stored, stored.Draft()); !arm.FailedLate(err) {
+		t.Fatalf("the write gave %v", err)
+	}
+	c.ResetCalls()
+	var foreseen []string
+	planning := cloudprovider.WithForesight(t.Context(), func(_ cloudprovider.Resource, change cloudprovider.Change) {
+		foreseen = append(foreseen, change.Summary)
+	})
+	tables := tablesOn(t, c, c.Client, vm)
+	looptest.Must(tables.ListRoutes(planning, ""))(t)
+	c.WantNoWrites()
+	looptest.Must(tables.ListRoutes(t.Context(), ""))(t)
+	looptest.Must(tables.ListRoutes(planning, ""))(t)
+	check(t, clt.Same(foreseen, []string{"provision the route table again"}), clt.Same(len(c.Calls().Writes()), 1))
 }

@@ -43,7 +43,11 @@ func (u *upkeep) due(needed bool) bool {
 // keepUp does what no route asks for: it sets the configured tags, and writes again a table
 // whose last write failed. Only throttling fails it, so that routes never wait for a tag.
 func (t *Tables) keepUp(ctx context.Context, table *arm.Resource[armnetwork.RouteTable]) (*arm.Resource[armnetwork.RouteTable], error) {
-	if table.Busy() || !t.upkeep.due(table.Failed() || t.tag(table.Draft())) {
+	if table.Busy() {
+		return table, nil
+	}
+	change, needed := t.neglect(table)
+	if needed && cloudprovider.Foreseen(ctx, cloudprovider.Resource{Kind: "route table", ID: table.ID.Name()}, change) || !t.upkeep.due(needed) {
 		return table, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, upkeepTimeout)
@@ -54,4 +58,14 @@ func (t *Tables) keepUp(ctx context.Context, table *arm.Resource[armnetwork.Rout
 	}
 	klog.FromContext(ctx).Error(err, "Could not tag or repair the route table")
 	return table, nil
+}
+
+// neglect says what upkeep a table needs, if any. One write does all of it.
+func (t *Tables) neglect(table *arm.Resource[armnetwork.RouteTable]) (change cloudprovider.Change, needed bool) {
+	if draft := table.Draft(); t.tag(draft) {
+		change.Summary = "set the route table's tags"
+		change.Old, change.New = arm.ContrastTags(table.Value.Tags, draft.Tags)
+		return change, true
+	}
+	return cloudprovider.Change{Summary: "provision the route table again", Old: table.State}, table.Failed()
 }
