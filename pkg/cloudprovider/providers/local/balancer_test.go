@@ -125,6 +125,10 @@ func drawService(t *rapid.T) (*v1.Service, []*v1.Node) {
 			Protocol: []v1.Protocol{v1.ProtocolTCP, v1.ProtocolUDP}[n%2], Port: 18000 + n/2, NodePort: rapid.Int32Range(30000, 30001).Draw(t, "node port"),
 		})
 	}
+	// Other settings must also get to change alone.
+	if rapid.Bool().Draw(t, "usual ports") {
+		service.Spec.Ports = webService().Spec.Ports
+	}
 	service.Spec.LoadBalancerSourceRanges = rapid.SliceOfN(rapid.SampledFrom([]string{"10.0.0.0/8", " 10.1.2.3/16", "fd00::/8", "0.0.0.0/0"}), 0, 3).Draw(t, "sources")
 	if seconds := rapid.Int32Range(0, 2).Draw(t, "affinity"); seconds > 0 {
 		service.Spec.SessionAffinity = v1.ServiceAffinityClientIP
@@ -176,13 +180,10 @@ func TestApplyingAPlanLeavesAnEmptyPlan(t *testing.T) {
 		if d := diff(wanted.BalancerSpec, observed.BalancerSpec); d != "" || len(left) > 0 || wanted.Address != observed.Address {
 			t.Fatalf("after %v, still to do: %v\n%s", changes, left, d)
 		}
-		if destructive := slices.ContainsFunc(told, func(c tropopause.Change) bool { return c.Destructive }); destructive != cutsAPath(before, observed) {
-			t.Fatalf("from %+v to %+v, the plan was %+v", before, observed, told)
-		}
 		var olds, news string
 		for _, change := range told {
-			if change.Old == change.New {
-				t.Fatalf("%+v shows no difference", change)
+			if change.Old == change.New || change.Destructive != cutsAPath(change, before, observed) {
+				t.Fatalf("from %+v to %+v, a step was %+v", before, observed, change)
 			}
 			olds, news = olds+change.Old, news+change.New
 		}
@@ -211,14 +212,15 @@ func valuesOf(b *cloudapi.Balancer) []string {
 }
 
 // cutsAPath reports whether a listener, a backend or a client that was served is so no longer.
-func cutsAPath(before, after *cloudapi.Balancer) bool {
+func cutsAPath(step tropopause.Change, before, after *cloudapi.Balancer) bool {
 	if before == nil {
 		return false
+	} else if strings.Contains(step.Summary, "backends") {
+		return slices.ContainsFunc(before.Backends, func(id string) bool { return !slices.Contains(after.Backends, id) })
 	}
 	admits := func(b *cloudapi.Balancer, client string) bool {
 		return len(b.SourceRanges) == 0 || slices.ContainsFunc(b.SourceRanges, func(p netip.Prefix) bool { return p.Contains(netip.MustParseAddr(client)) })
 	}
 	return slices.ContainsFunc(before.Listeners, func(l cloudapi.Listener) bool { return !slices.Contains(after.Listeners, l) }) ||
-		slices.ContainsFunc(before.Backends, func(id string) bool { return !slices.Contains(after.Backends, id) }) ||
 		slices.ContainsFunc([]string{"10.1.0.1", "10.2.0.1", "192.0.2.1"}, func(client string) bool { return admits(before, client) && !admits(after, client) })
 }

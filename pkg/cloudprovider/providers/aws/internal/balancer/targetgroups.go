@@ -85,7 +85,7 @@ func (d *decider) createTargetGroup(g *targetGroup) {
 	if g.ipv6 {
 		input.IpAddressType = elbv2types.TargetGroupIpAddressTypeEnumIpv6
 	}
-	d.add(step{Summary: "create target group " + g.name, New: g.groupShape.text() + "; health check " + probeText(p)}, func(ctx context.Context, r *run) error {
+	d.add(step{Summary: "create target group " + g.name, New: g.text() + "; health check " + probeText(p)}, func(ctx context.Context, r *run) error {
 		return r.create(g.name, func() (string, error) {
 			input.VpcId = &r.VPC
 			reply, err := r.Network.CreateTargetGroup(ctx, &input)
@@ -162,7 +162,7 @@ func (d *decider) setGroupAttributes(g *targetGroup) {
 }
 
 func (p *plan) deleteTargetGroup(g *targetGroup) {
-	p.add(step{Summary: "delete target group " + g.name, Old: g.groupShape.text(), Destructive: true}, func(ctx context.Context, r *run) error {
+	p.add(step{Summary: "delete target group " + g.name, Old: g.text(), Destructive: true}, func(ctx context.Context, r *run) error {
 		_, err := r.Network.DeleteTargetGroup(ctx, &elbv2.DeleteTargetGroupInput{TargetGroupArn: &g.arn})
 		if account.Is(err, "ResourceInUse") {
 			return api.NewRetryError("a listener still uses it", inUseRetry)
