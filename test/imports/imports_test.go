@@ -70,6 +70,11 @@ func violations(p pkg) (found []string) {
 			return under(path, providers) || under(path, slices.Collect(maps.Keys(sdks()))...)
 		})
 	}
+	if under(self, module+"cmd/cloud-e2e") {
+		forbid(p.Deps, "the e2e suite knows no manager and no cloud", func(path string) bool {
+			return under(path, module+"pkg", module+"internal/cloud", module+"internal/localcloud") || under(path, slices.Collect(maps.Keys(sdks()))...)
+		})
+	}
 	if under(self, module+"pkg/manager", controllers, providers) {
 		forbid(p.Deps, "the runner, controllers and providers know no controller", func(path string) bool { return under(path, controllers) })
 	}
@@ -115,6 +120,7 @@ func TestEachRuleCanBeBroken(t *testing.T) {
 		{module + "pkg/ccm", module + "internal/looptest"},
 		{module + "cmd/kube-controller-manager", "k8s.io/cloud-provider/api"},
 		{module + "cmd/volume-node-plugin", providers + "/aws"},
+		{module + "cmd/cloud-e2e", module + "pkg/ccm"},
 		{module + "pkg/manager", controllers + "/core/namespace"},
 		{controllers + "/cloud/node", controllers + "/cloud/route"},
 		{providers + "/local", controllers + "/cloud/route"},
