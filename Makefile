@@ -8,11 +8,13 @@ VERSION ?= $(shell git describe --tags --match 'v*' --dirty 2>/dev/null || echo 
 TEST_JOBS ?= $(shell echo $$((2 * $$(nproc))))
 GO_TEST = go test -vet=off -p $(TEST_JOBS) -timeout 20m
 AZURE := pkg/cloudprovider/providers/azure
-E2E_PACKAGES := test/e2e test/differential test/chaos test/chart test/dist pkg/cloudprovider/providers/aws \
+E2E_PACKAGES := test/e2e test/differential test/chaos test/chart test/dist test/suite test/example pkg/cloudprovider/providers/aws \
 	$(AZURE) $(addprefix $(AZURE)/internal/,balancer disks machines routes)
 # These need programs of the distribution, and all but the first need root.
 SYSTEM_PACKAGES = test/chart/alerts $(sort $(dir $(shell grep -rl --include='*_test.go' '^//go:build.*realnodes' cmd internal pkg test)))
 OLDEST_KUBERNETES = $(shell sed -n 's/^\tOldestKubernetes = "\(.*\)"/\1/p' internal/programs/catalog.go)
+# A module of its own, which ./... does not reach.
+EXAMPLE := examples/provider
 AWS_REFERENCE := ./pkg/cloudprovider/providers/aws/internal/reference
 AZURE_REFERENCE := ./$(AZURE)/internal/reference
 GOLANGCI_LINT ?= $(shell CGO_ENABLED=0 go run ./hack/fetch golangci-lint)
@@ -37,6 +39,7 @@ run: build ## Start a local cluster and walk through what the managers do.
 test: ## Run the unit, loop and provider tests. Needs no root.
 	go run ./hack/fetch kube-apiserver kube-controller-manager kubectl helm moto_server
 	$(GO_TEST) $$(go list ./... | grep -vxF $(addprefix -e $(MODULE)/,$(E2E_PACKAGES) test/chart/alerts))
+	cd $(EXAMPLE) && $(GO_TEST) ./...
 
 test-e2e: ## Run the end-to-end, differential, chaos and packaging tests, and Azure's longer ones. Needs no root.
 	go run ./hack/fetch kube-apiserver kube-scheduler kube-controller-manager kubectl helm moto_server
@@ -60,21 +63,25 @@ verify-format:
 
 verify-vet:
 	go vet -tags realnodes ./...
+	go vet -C $(EXAMPLE) ./...
 
 verify-lint:
 	$(or $(GOLANGCI_LINT),$(error golangci-lint could not be found or fetched)) run ./...
+	lint=$(GOLANGCI_LINT) && cd $(EXAMPLE) && $$lint run ./...
 
 verify-imports:
 	go test -count=1 ./test/imports
 
 verify-generated:
 	go mod tidy -diff
+	go mod tidy -C $(EXAMPLE) -diff
 	go run ./hack/reference -check docs/reference
 	go run $(AWS_REFERENCE) -check docs/reference
 	go run $(AZURE_REFERENCE) -check docs/reference
 	go run ./hack/manifests -check deploy
 
-generate: ## Rewrite the generated reference, RBAC and manifests.
+generate: ## Rewrite the generated reference, RBAC and manifests, and the example's go.mod.
+	go mod tidy -C $(EXAMPLE)
 	go run ./hack/reference docs/reference
 	go run $(AWS_REFERENCE) docs/reference
 	go run $(AZURE_REFERENCE) docs/reference

@@ -1,0 +1,7 @@
+# local-cluster up --config cluster.yaml
+# Simulated nodes that wait, tainted, for your manager.
+apiVersion: cluster.tropopause.dev/v1alpha1
+kind: Cluster
+spec:
+  cloudManager:
+    implementation: none
