@@ -78,7 +78,7 @@ func newRunCommand() *cobra.Command {
 		Long:  "Runs the checks, and removes what they made. They make real load balancers and disks, which a cloud charges for.\n\n" + exitCodesHelp,
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			chosen, err := o.selection.checks()
+			chosen, err := o.checks()
 			if err := errors.Join(err, o.validate()); err != nil {
 				return err
 			}
