@@ -165,10 +165,15 @@ func (t *trial) volumeIsExpanded(ctx context.Context) error {
 	}
 	return t.await(ctx, "the claim has "+wanted.String(), func() error {
 		claim, err := t.claims().Get(ctx, t.slug(), metav1.GetOptions{})
-		if err == nil && claim.Status.Capacity.Storage().Cmp(wanted) < 0 {
-			return fmt.Errorf("it has %s", claim.Status.Capacity.Storage())
+		if err != nil || claim.Status.Capacity.Storage().Cmp(wanted) >= 0 {
+			return err
 		}
-		return err
+		// A kubelet that cannot grow the filesystem says so here, and in no event.
+		seen := []string{"it has " + claim.Status.Capacity.Storage().String()}
+		for _, condition := range claim.Status.Conditions {
+			seen = append(seen, fmt.Sprintf("%s: %s", condition.Type, condition.Message))
+		}
+		return firstFew(seen)
 	})
 }
 
