@@ -67,7 +67,9 @@ func (t *trial) await(ctx context.Context, what string, look func() error) error
 // hold repeats look for a time, and fails on a breach. Another error, such as a lost
 // request, proves nothing either way, so the time ends only with a look that succeeds.
 func (t *trial) hold(ctx context.Context, period time.Duration, what string, look func() error) error {
-	t.say("watching for %s that %s", period.Round(time.Second), what)
+	if period > 0 {
+		t.say("watching for %s that %s", period.Round(time.Second), what)
+	}
 	end := time.Now().Add(period)
 	return poll(ctx, period+t.timeout, func() error {
 		late := time.Now().After(end)
