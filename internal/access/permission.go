@@ -67,6 +67,9 @@ func (p Permission) covers(r *request.RequestInfo) bool {
 		(p.Name == "" || p.Name == r.Name)
 }
 
+// String is a phrase such as "patch nodes/status".
+func (p Permission) String() string { return p.Verb + " " + p.target() }
+
 // target names the resource as kubectl does.
 func (p Permission) target() string {
 	target := p.Resource

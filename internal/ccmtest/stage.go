@@ -20,6 +20,7 @@ import (
 
 	"github.com/tropopause/tropopause/internal/cloudlooptest"
 	"github.com/tropopause/tropopause/internal/coremanager"
+	"github.com/tropopause/tropopause/internal/inspecttest"
 	"github.com/tropopause/tropopause/internal/looptest"
 	"github.com/tropopause/tropopause/internal/manifest"
 	"github.com/tropopause/tropopause/internal/process"
@@ -89,6 +90,20 @@ func (s *Stage) Output(args ...string) (string, error) {
 	return string(output), err
 }
 
+// Inspector runs the program's commands with the daemon's flags, as its account.
+func (s *Stage) Inspector(account string, cloudWrites func() int, flags ...string) *inspecttest.Inspector {
+	run := func(stdin string, args ...string) inspecttest.Result {
+		var stdout, stderr strings.Builder
+		cmd := exec.CommandContext(s.T.Context(), looptest.Must(program())(s.T), args...)
+		cmd.Env, cmd.Stdin, cmd.Stdout, cmd.Stderr = append(os.Environ(), s.Environment...), strings.NewReader(stdin), &stdout, &stderr
+		if err := cmd.Run(); cmd.ProcessState == nil {
+			s.T.Fatal(err)
+		}
+		return inspecttest.Result{Stdout: stdout.String(), Stderr: stderr.String(), Code: cmd.ProcessState.ExitCode()}
+	}
+	return &inspecttest.Inspector{T: s.T, Env: s.Env, Run: run, Flags: flags, Account: account, CloudWrites: cloudWrites}
+}
+
 // Kubeconfig returns the flag that makes the program a service account of kube-system.
 func (s *Stage) Kubeconfig(account string) string {
 	path := filepath.Join(s.dir, account+".kubeconfig")
@@ -145,6 +160,13 @@ func (s *Stage) Join(name string) {
 // SetReady sets a Node's Ready condition.
 func (s *Stage) SetReady(node string, status v1.ConditionStatus) {
 	s.Nodes.EditStatus(node, cloudlooptest.Ready(status))
+}
+
+// MarkRouted gives a Node the condition that an earlier manager has left.
+func (s *Stage) MarkRouted(name string) {
+	s.Nodes.EditStatus(name, func(node *v1.Node) {
+		node.Status.Conditions = append(node.Status.Conditions, v1.NodeCondition{Type: v1.NodeNetworkUnavailable, Status: v1.ConditionFalse, Reason: "RouteCreated"})
+	})
 }
 
 // AddService makes one with port 80. It takes annotations and their values in turn.

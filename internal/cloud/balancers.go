@@ -35,14 +35,23 @@ func (b *Balancers) DeletesByUID() bool {
 
 // Exists reports whether any piece of a Service's balancer is left.
 func (b *Balancers) Exists(ctx context.Context, service *v1.Service) (bool, error) {
-	return read(ctx, b.cloud, "GetLoadBalancer", func(ctx context.Context) (bool, error) {
-		_, exists, err := b.balancers.GetLoadBalancer(ctx, b.cloud.clusterName, service.DeepCopy())
+	_, exists, err := b.get(ctx, service)
+	return exists, err
+}
+
+func (b *Balancers) get(ctx context.Context, service *v1.Service) (status *v1.LoadBalancerStatus, exists bool, err error) {
+	exists, err = read(ctx, b.cloud, "GetLoadBalancer", func(ctx context.Context) (exists bool, err error) {
+		status, exists, err = b.balancers.GetLoadBalancer(ctx, b.cloud.clusterName, service.DeepCopy())
 		return exists, err
 	})
+	return status, exists, err
 }
 
 // Ensure creates or updates a balancer. The status is never nil on success.
 func (b *Balancers) Ensure(ctx context.Context, service *v1.Service, nodes []*v1.Node) (*v1.LoadBalancerStatus, error) {
+	if b.cloud.Rehearsing() {
+		return b.rehearseEnsure(ctx, service, nodes)
+	}
 	var status *v1.LoadBalancerStatus
 	err := b.cloud.write(ctx, "EnsureLoadBalancer", func(ctx context.Context) (err error) {
 		status, err = b.balancers.EnsureLoadBalancer(ctx, b.cloud.clusterName, service.DeepCopy(), slices.Clone(nodes))
@@ -56,6 +65,10 @@ func (b *Balancers) Ensure(ctx context.Context, service *v1.Service, nodes []*v1
 
 // Update sets a balancer's backends.
 func (b *Balancers) Update(ctx context.Context, service *v1.Service, nodes []*v1.Node) error {
+	if b.cloud.Rehearsing() {
+		_, err := b.rehearseEnsure(ctx, service, nodes)
+		return err
+	}
 	return b.cloud.write(ctx, "UpdateLoadBalancer", func(ctx context.Context) error {
 		return b.balancers.UpdateLoadBalancer(ctx, b.cloud.clusterName, service.DeepCopy(), slices.Clone(nodes))
 	})
@@ -63,6 +76,9 @@ func (b *Balancers) Update(ctx context.Context, service *v1.Service, nodes []*v1
 
 // Delete removes every piece of a balancer.
 func (b *Balancers) Delete(ctx context.Context, service *v1.Service) error {
+	if b.cloud.Rehearsing() {
+		return b.rehearseDelete(ctx, service)
+	}
 	return b.cloud.write(ctx, "EnsureLoadBalancerDeleted", func(ctx context.Context) error {
 		return b.balancers.EnsureLoadBalancerDeleted(ctx, b.cloud.clusterName, service.DeepCopy())
 	})
@@ -73,6 +89,13 @@ func (b *Balancers) CanPlan() bool { return b.planner != nil }
 
 // Plan lists what Ensure would change.
 func (b *Balancers) Plan(ctx context.Context, service *v1.Service, nodes []*v1.Node) ([]cloudprovider.Change, error) {
+	if b.cloud.Rehearsing() {
+		return b.rehearsePlan(ctx, service, nodes)
+	}
+	return b.plan(ctx, service, nodes)
+}
+
+func (b *Balancers) plan(ctx context.Context, service *v1.Service, nodes []*v1.Node) ([]cloudprovider.Change, error) {
 	return read(ctx, b.cloud, "PlanLoadBalancer", func(ctx context.Context) ([]cloudprovider.Change, error) {
 		return b.planner.PlanLoadBalancer(ctx, b.cloud.clusterName, service.DeepCopy(), slices.Clone(nodes))
 	})

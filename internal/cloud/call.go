@@ -29,10 +29,35 @@ func read[T any](ctx context.Context, c *Cloud, operation string, call func(cont
 
 // write makes a call that may change the cloud.
 func (c *Cloud) write(ctx context.Context, operation string, call func(context.Context) error) error {
+	if c.journal != nil {
+		return fmt.Errorf("%s cannot be rehearsed", operation)
+	}
 	return c.call(ctx, operation, c.writeTimeout, call)
 }
 
+// BePatient is for a command, which has no worker to repeat a call that is throttled.
+func (c *Cloud) BePatient() { c.patient = true }
+
 func (c *Cloud) call(ctx context.Context, operation string, timeout time.Duration, call func(context.Context) error) error {
+	const patience = 3 * time.Minute
+	if c.journal != nil {
+		ctx = cloudprovider.WithForesight(ctx, c.journal.foresee)
+	}
+	for began := time.Now(); ; {
+		err := c.callOnce(ctx, operation, timeout, call)
+		throttled, ok := errors.AsType[*cloudprovider.ThrottledError](err)
+		if !ok || !c.patient || time.Since(began)+throttled.RetryAfter > patience {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return err
+		case <-time.After(throttled.RetryAfter):
+		}
+	}
+}
+
+func (c *Cloud) callOnce(ctx context.Context, operation string, timeout time.Duration, call func(context.Context) error) error {
 	pass, err := c.brake.enter(ctx)
 	if err != nil {
 		return withOutcome(err)

@@ -32,6 +32,10 @@ type Cloud struct {
 	brake      brake
 	fleet      fleetReader
 	clusterUID types.UID
+	// journal is nil but in a rehearsal.
+	journal *Journal
+	// patient has calls wait out throttling.
+	patient bool
 }
 
 // AddFlags declares the flags that the cloud loops share.

@@ -6,6 +6,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/klog/v2"
@@ -16,8 +17,7 @@ import (
 // Identify gives a provider that keeps an inventory the cluster's UID, which is
 // that of kube-system. It returns once it has, or is forbidden to, or ctx ends.
 func (c *Cloud) Identify(ctx context.Context, client kubernetes.Interface) {
-	inventory, ok := c.provider.(cloudprovider.Inventory)
-	if !ok {
+	if !c.OffersInventory() {
 		return
 	}
 	// The only error is the context's, which the caller sees for itself.
@@ -27,8 +27,7 @@ func (c *Cloud) Identify(ctx context.Context, client kubernetes.Interface) {
 		namespace, err := client.CoreV1().Namespaces().Get(attempt, metav1.NamespaceSystem, metav1.GetOptions{})
 		switch {
 		case err == nil:
-			c.clusterUID = namespace.UID
-			inventory.SetClusterUID(namespace.UID)
+			c.SetClusterUID(namespace.UID)
 		case apierrors.IsForbidden(err):
 			// Vendors' roles do not allow it, so this is no fault.
 			klog.FromContext(ctx).Info("Running without the cluster's UID, so what is made now can never be reported as an orphan", "reason", err)
@@ -38,6 +37,15 @@ func (c *Cloud) Identify(ctx context.Context, client kubernetes.Interface) {
 		return err == nil || apierrors.IsForbidden(err), nil
 	})
 }
+
+// SetClusterUID is for a provider that OffersInventory.
+func (c *Cloud) SetClusterUID(uid types.UID) {
+	c.clusterUID = uid
+	c.provider.(cloudprovider.Inventory).SetClusterUID(uid)
+}
+
+// ClusterUID is empty unless HasInventory.
+func (c *Cloud) ClusterUID() types.UID { return c.clusterUID }
 
 // HasInventory reports whether ListOwned may be called.
 func (c *Cloud) HasInventory() bool { return c.clusterUID != "" }
@@ -51,6 +59,10 @@ func (c *Cloud) OffersInventory() bool {
 // ListOwned returns what was provably made for this cluster's Services and claims.
 func (c *Cloud) ListOwned(ctx context.Context) ([]cloudprovider.Owned, error) {
 	return read(ctx, c, "ListOwned", func(ctx context.Context) ([]cloudprovider.Owned, error) {
-		return c.provider.(cloudprovider.Inventory).ListOwned(ctx, c.clusterName)
+		owned, err := c.provider.(cloudprovider.Inventory).ListOwned(ctx, c.clusterName)
+		if c.journal != nil {
+			owned = c.journal.remaining(owned)
+		}
+		return owned, err
 	})
 }

@@ -29,6 +29,10 @@ func (c *Cloud) Tagger() (*Tagger, bool) {
 
 // Tag sets tags on a Node's instance.
 func (t *Tagger) Tag(ctx context.Context, node *v1.Node, tags map[string]string) error {
+	if j := t.cloud.journal; j != nil {
+		j.tagInstance(node, tags, false)
+		return nil
+	}
 	return t.cloud.write(ctx, "TagInstance", func(ctx context.Context) error {
 		return t.tagger.TagInstance(ctx, node.DeepCopy(), maps.Clone(tags))
 	})
@@ -36,6 +40,10 @@ func (t *Tagger) Tag(ctx context.Context, node *v1.Node, tags map[string]string)
 
 // Untag removes those of the tags that still have these values.
 func (t *Tagger) Untag(ctx context.Context, node *v1.Node, tags map[string]string) error {
+	if j := t.cloud.journal; j != nil {
+		j.tagInstance(node, tags, true)
+		return nil
+	}
 	return t.cloud.write(ctx, "UntagInstance", func(ctx context.Context) error {
 		return t.tagger.UntagInstance(ctx, node.DeepCopy(), maps.Clone(tags))
 	})

@@ -28,6 +28,9 @@ func (c *Cloud) Volumes() (*Volumes, bool) {
 
 // Create returns the disk of the request's name, which it makes if need be.
 func (v *Volumes) Create(ctx context.Context, request cloudprovider.VolumeRequest) (disk *cloudprovider.Volume, err error) {
+	if j := v.cloud.journal; j != nil {
+		return j.createVolume(request), nil
+	}
 	err = v.cloud.write(ctx, "CreateVolume", func(ctx context.Context) (err error) {
 		if disk, err = v.volumes.CreateVolume(ctx, v.cloud.clusterName, request); err == nil && (disk == nil || disk.ID == "") {
 			return errors.New("the provider returned neither a disk nor an error")
@@ -39,6 +42,10 @@ func (v *Volumes) Create(ctx context.Context, request cloudprovider.VolumeReques
 
 // Delete removes a disk.
 func (v *Volumes) Delete(ctx context.Context, id string) error {
+	if j := v.cloud.journal; j != nil {
+		j.deleteVolume(id)
+		return nil
+	}
 	return v.cloud.write(ctx, "DeleteVolume", func(ctx context.Context) error {
 		return v.volumes.DeleteVolume(ctx, v.cloud.clusterName, id)
 	})
@@ -46,6 +53,9 @@ func (v *Volumes) Delete(ctx context.Context, id string) error {
 
 // Attach returns what the node plugin needs to find the device.
 func (v *Volumes) Attach(ctx context.Context, attachment cloudprovider.VolumeAttachment) (device map[string]string, err error) {
+	if j := v.cloud.journal; j != nil {
+		return j.attachVolume(attachment), nil
+	}
 	err = v.cloud.write(ctx, "AttachVolume", func(ctx context.Context) (err error) {
 		device, err = v.volumes.AttachVolume(ctx, attachment)
 		return err
@@ -55,6 +65,10 @@ func (v *Volumes) Attach(ctx context.Context, attachment cloudprovider.VolumeAtt
 
 // Detach takes a disk from an instance.
 func (v *Volumes) Detach(ctx context.Context, attachment cloudprovider.VolumeAttachment) error {
+	if j := v.cloud.journal; j != nil {
+		j.detachVolume(attachment)
+		return nil
+	}
 	return v.cloud.write(ctx, "DetachVolume", func(ctx context.Context) error { return v.volumes.DetachVolume(ctx, attachment) })
 }
 
@@ -66,6 +80,10 @@ func (v *Volumes) CanExpand() bool {
 
 // Expand returns a disk's size once it has at least so many bytes.
 func (v *Volumes) Expand(ctx context.Context, id string, least int64) (bytes int64, err error) {
+	if j := v.cloud.journal; j != nil {
+		j.expandVolume(id, least)
+		return least, nil
+	}
 	err = v.cloud.write(ctx, "ExpandVolume", func(ctx context.Context) (err error) {
 		bytes, err = v.volumes.(cloudprovider.VolumeExpander).ExpandVolume(ctx, v.cloud.clusterName, cloudprovider.VolumeExpansion{VolumeID: id, Bytes: least})
 		if err == nil && bytes < least {
@@ -80,6 +98,9 @@ func (v *Volumes) Expand(ctx context.Context, id string, least int64) (bytes int
 func (v *Volumes) Retain(ctx context.Context, id string) error {
 	inventory, ok := v.cloud.provider.(cloudprovider.Inventory)
 	if !ok {
+		return nil
+	} else if j := v.cloud.journal; j != nil {
+		j.retainVolume(id)
 		return nil
 	}
 	return v.cloud.write(ctx, "RetainVolume", func(ctx context.Context) error {

@@ -17,6 +17,7 @@ import (
 
 	"github.com/tropopause/tropopause/internal/access"
 	"github.com/tropopause/tropopause/internal/cloud"
+	"github.com/tropopause/tropopause/internal/extension"
 	"github.com/tropopause/tropopause/pkg/controllers/cloud/node"
 	"github.com/tropopause/tropopause/pkg/controllers/cloud/nodeipam"
 	"github.com/tropopause/tropopause/pkg/controllers/cloud/nodelifecycle"
@@ -66,12 +67,16 @@ func Declare(providers []Provider) manager.Manager {
 		Accounts:       choice.accounts,
 		Trim:           c.Trim,
 		CheckConfig:    func(out io.Writer) error { return errors.Join(c.Validate(), choice.checkConfig(out)) },
-		Prepare: func(ctx context.Context, client kubernetes.Interface) (err error) {
+		Extensions:     extension.Extensions{Commands: choice.commands(c, &provider)},
+		Prepare: func(ctx context.Context, client kubernetes.Interface) error {
 			if err := c.Validate(); err != nil {
 				return err
 			}
-			if provider, err = choice.open(ctx, client); err == nil {
+			opened, err := choice.open(ctx, client)
+			if err == nil {
+				provider = opened.provider
 				c.Use(provider)
+				choice.follow(ctx, client, opened)
 			}
 			return err
 		},

@@ -138,48 +138,60 @@ func (c *choice) offByDefault(controllers []manager.Controller) ([]string, error
 	return off, nil
 }
 
-// open makes the provider, and keeps its configuration up to date until ctx ends.
-func (c *choice) open(ctx context.Context, client kubernetes.Interface) (opened upstream.Interface, err error) {
-	provider, err := c.find()
-	if err != nil {
-		return nil, err
+// opened is a provider and what it was made from.
+type opened struct {
+	provider upstream.Interface
+	declared Provider
+	config   config
+	warnings []string
+}
+
+// open makes the provider. The warnings count even with an error.
+func (c *choice) open(ctx context.Context, client kubernetes.Interface) (o opened, err error) {
+	if o.declared, err = c.find(); err != nil {
+		return o, err
 	}
-	config, err := c.source.read(ctx, client)
-	if err != nil {
-		return nil, err
+	if o.config, err = c.source.read(ctx, client); err != nil {
+		return o, err
 	}
 	logger := klog.FromContext(ctx).WithValues(c.source.logValues()...)
 	if c.source.file != "" && c.source.secret != "" {
 		logger.Info("Flag has no effect, since --cloud-config is set", "flag", "--cloud-config-secret-name")
 	}
 	// The warnings go first, since an ignored key may be why New fails.
-	report, checkErr := config.check(provider)
+	report, checkErr := o.config.check(o.declared)
 	logWarnings(logger, report)
+	o.warnings = report.Warnings
 	err = contain(func() (err error) {
-		switch opened, err = provider.New(config.reader()); {
+		switch o.provider, err = o.declared.New(o.config.reader()); {
 		case err != nil:
 			return err
-		case opened == nil:
+		case o.provider == nil:
 			return errors.New("the factory returned no provider")
-		case !opened.HasClusterID() && !c.allowUntagged:
+		case !o.provider.HasClusterID() && !c.allowUntagged:
 			return errors.New("the provider has no cluster ID: configure one, or pass --allow-untagged-cloud")
 		}
 		return nil
 	})
 	switch {
-	case err != nil && !config.given:
-		return nil, fmt.Errorf("--cloud-provider %s: %w", provider.Name, err)
+	case err != nil && !o.config.given:
+		return o, fmt.Errorf("--cloud-provider %s: %w", o.declared.Name, err)
 	case err != nil:
-		return nil, fmt.Errorf("%s: %w", &c.source, err)
+		return o, fmt.Errorf("%s: %w", &c.source, err)
 	case checkErr != nil:
 		logger.Error(checkErr, "The provider accepts a configuration that fails its check")
 	}
-	if able, ok := opened.(cloudprovider.ConfigReloader); ok && config.given {
-		go (&reloader{source: &c.source, client: client, declared: provider, provider: able, log: logger, inUse: config}).run(ctx)
+	return o, nil
+}
+
+// follow keeps the provider's configuration up to date until ctx ends.
+func (c *choice) follow(ctx context.Context, client kubernetes.Interface, o opened) {
+	logger := klog.FromContext(ctx).WithValues(c.source.logValues()...)
+	if able, ok := o.provider.(cloudprovider.ConfigReloader); ok && o.config.given {
+		go (&reloader{source: &c.source, client: client, declared: o.declared, provider: able, log: logger, inUse: o.config}).run(ctx)
 	} else if c.source.reloadAll {
 		logger.Info("Flag has no effect, since the provider reads its configuration only at start-up", "flag", "--enable-dynamic-reloading")
 	}
-	return opened, nil
 }
 
 func initialize(ctx context.Context, provider upstream.Interface, process manager.Process) error {

@@ -15,7 +15,8 @@ import (
 type Extensions struct {
 	// Beside runs on every replica, once the manager is prepared. It returns when it has
 	// started, and an error stops the process. Its context ends when the process stops.
-	Beside func(context.Context, Replica) error
+	Beside   func(context.Context, Replica) error
+	Commands []Command
 }
 
 // Replica is one running process, whether it leads or not.

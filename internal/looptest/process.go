@@ -139,6 +139,17 @@ func lastValue(args []string, flag, value string) string {
 	return value
 }
 
+// Observed returns a kubeconfig for a service account of kube-system, and what gives all
+// requests that have been made with it.
+func (e *Env) Observed(account string) (kubeconfig string, requests func() []Request) {
+	p := &Process{proxy: e.newProxy(-1, nil), env: e}
+	e.t.Cleanup(func() {
+		p.server.CloseClientConnections()
+		p.server.Close()
+	})
+	return p.writeKubeconfig(metav1.NamespaceSystem, account), p.Requests
+}
+
 func (p *Process) writeKubeconfig(namespace, account string) string {
 	t := p.env.t
 	granted := Must(p.env.Client.CoreV1().ServiceAccounts(namespace).

@@ -12,6 +12,7 @@ import (
 
 	"github.com/tropopause/tropopause/internal/access"
 	"github.com/tropopause/tropopause/internal/configfile"
+	"github.com/tropopause/tropopause/internal/extension"
 	"github.com/tropopause/tropopause/internal/version"
 )
 
@@ -25,10 +26,12 @@ type clients struct {
 	accounts map[string]*access.Identity
 }
 
-func newClients(ctx context.Context, o *options) (*clients, error) {
-	config, err := o.restConfig()
-	if err != nil {
-		return nil, err
+// newClients takes the config of the flags if it is given none.
+func newClients(ctx context.Context, o *options, config *rest.Config) (_ *clients, err error) {
+	if config == nil {
+		if config, err = o.restConfig(); err != nil {
+			return nil, err
+		}
 	}
 	remedy := fmt.Sprintf("apply the output of '%s rbac'", o.manager.Name)
 	process, err := access.NewIdentity(ctx, config, remedy)
@@ -93,7 +96,7 @@ func loadKubeconfig(path, master string) (*rest.Config, error) {
 	if path == "" && master == "" {
 		config, err := rest.InClusterConfig()
 		if errors.Is(err, rest.ErrNotInCluster) {
-			return nil, errors.New("--kubeconfig is required outside a cluster")
+			return nil, extension.ErrNoCluster
 		}
 		return config, err
 	}

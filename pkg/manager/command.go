@@ -20,6 +20,7 @@ import (
 	"k8s.io/component-base/term"
 	"sigs.k8s.io/yaml"
 
+	"github.com/tropopause/tropopause/internal/extension"
 	"github.com/tropopause/tropopause/internal/suggest"
 	"github.com/tropopause/tropopause/internal/version"
 )
@@ -40,16 +41,11 @@ func NewCommand(m Manager) *cobra.Command {
 				_, err := fmt.Fprintf(cmd.OutOrStdout(), "%s %s (Tropopause, %s, %s/%s)\n", m.Name, version.String(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
 				return err
 			}
-			if _, err := logr.FromContext(cmd.Context()); err != nil {
-				logs.InitLogs()
-				if err := logsapi.ValidateAndApply(o.logging, utilfeature.DefaultFeatureGate); err != nil {
-					return fmt.Errorf("logging flags: %w", err)
-				}
+			if err := o.startLogging(cmd.Context()); err != nil {
+				return err
 			}
-			ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
+			ctx, stop := untilSignalled(cmd.Context())
 			defer stop()
-			// A second signal then kills the process.
-			context.AfterFunc(ctx, stop)
 			return run(ctx, o)
 		},
 	}
@@ -67,7 +63,29 @@ func NewCommand(m Manager) *cobra.Command {
 		cmd.Long += "\nRun '" + m.Name + " check-config' with the same flags to check them and the configuration, offline."
 		cmd.AddCommand(newCheckCommand(o, columns))
 	}
+	for _, declared := range m.Extensions.Commands {
+		extended := newExtendedCommand(o, declared, columns)
+		cmd.Long += fmt.Sprintf("\nRun '%s %s' with the same flags to %s%s.", m.Name, extended.Name(), strings.ToLower(declared.Short[:1]), declared.Short[1:])
+		cmd.AddCommand(extended)
+	}
 	return cmd
+}
+
+func (o *options) startLogging(ctx context.Context) error {
+	if _, err := logr.FromContext(ctx); err != nil {
+		logs.InitLogs()
+		if err := logsapi.ValidateAndApply(o.logging, utilfeature.DefaultFeatureGate); err != nil {
+			return fmt.Errorf("logging flags: %w", err)
+		}
+	}
+	return nil
+}
+
+func untilSignalled(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
+	// A second signal then kills the process.
+	context.AfterFunc(ctx, stop)
+	return ctx, stop
 }
 
 // Execute runs a command from main and returns the exit code. It reports an error
@@ -77,6 +95,8 @@ func Execute(cmd *cobra.Command) int {
 	logs.FlushLogs()
 	if err == nil {
 		return 0
+	} else if code, ok := errors.AsType[extension.Exit](err); ok {
+		return int(code)
 	}
 	fmt.Fprintf(cmd.ErrOrStderr(), "%s: %s\n", cmd.Name(), strings.ReplaceAll(strings.TrimSpace(err.Error()), "\n", "; "))
 	return 1

@@ -45,6 +45,7 @@ type Loop struct {
 	controller *Controller
 	process    *access.Identity
 	account    *access.Identity
+	rehearsal  *rehearsal
 	caches     map[schema.GroupResource]cache.SharedIndexInformer
 	handlers   []cache.DoneChecker
 	setupErr   error
@@ -69,8 +70,12 @@ type worker interface {
 // Changed must not block: it adds keys to workers.
 func Watch[T metav1.Object](loop *Loop, informer cache.SharedIndexInformer, changed func(before, after T)) {
 	var none T
+	handled := loop.rehearsal.follow(informer)
 	registration, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
-		AddFunc: func(object any) { changed(none, object.(T)) },
+		AddFunc: func(object any) {
+			changed(none, object.(T))
+			handled(object.(T))
+		},
 		UpdateFunc: func(oldObject, newObject any) {
 			before, after := oldObject.(T), newObject.(T)
 			if before.GetUID() != after.GetUID() {
@@ -78,6 +83,7 @@ func Watch[T metav1.Object](loop *Loop, informer cache.SharedIndexInformer, chan
 				before = none
 			}
 			changed(before, after)
+			handled(after)
 		},
 		DeleteFunc: func(object any) {
 			if tombstone, ok := object.(cache.DeletedFinalStateUnknown); ok {
@@ -85,6 +91,7 @@ func Watch[T metav1.Object](loop *Loop, informer cache.SharedIndexInformer, chan
 			}
 			if before, ok := object.(T); ok {
 				changed(before, none)
+				handled(before)
 			}
 		},
 	})
@@ -104,7 +111,7 @@ func (l *Loop) Permitted(ctx context.Context) error {
 	defer cancel()
 	c := l.controller
 	// The process is first, since asking as the account may create it.
-	if err := l.process.Refused(ctx, c.Name, access.Expand("", c.watchRules()...)); err != nil {
+	if err := l.process.Refused(ctx, c.Name, access.Expand("", c.watchRules()...)); err != nil || l.rehearsal != nil {
 		return err
 	}
 	return l.account.Refused(ctx, c.Name, access.Expand("", c.rules()...))

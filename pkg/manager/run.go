@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/component-base/metrics/prometheus/controllers"
 	"k8s.io/klog/v2"
@@ -51,7 +52,7 @@ func run(ctx context.Context, o *options) error {
 	// Identities outlast the stop signal: loops need them to finish.
 	lifetime, end := context.WithCancel(context.WithoutCancel(ctx))
 	defer end()
-	r, err := newRunner(lifetime, o)
+	r, err := newRunner(lifetime, o, nil)
 	if err != nil {
 		return err
 	}
@@ -90,7 +91,7 @@ func run(ctx context.Context, o *options) error {
 	return election.hold(ctx, settings.ResourceName, r.watchdog, func(ctx context.Context) error { return r.lead(ctx, election) })
 }
 
-func newRunner(ctx context.Context, o *options) (*runner, error) {
+func newRunner(ctx context.Context, o *options, config *rest.Config) (*runner, error) {
 	selected, err := o.selectAndValidate()
 	if err != nil {
 		return nil, err
@@ -99,7 +100,7 @@ func newRunner(ctx context.Context, o *options) (*runner, error) {
 	registerMetrics()
 
 	r := &runner{selection: selected, options: o, watchdog: leaderelection.NewLeaderHealthzAdaptor(20 * time.Second)}
-	if r.clients, err = newClients(ctx, o); err != nil {
+	if r.clients, err = newClients(ctx, o, config); err != nil {
 		return nil, err
 	}
 	if r.client, err = kubernetes.NewForConfig(r.clients.process.Config("shared-informers")); err != nil {

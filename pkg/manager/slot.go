@@ -27,6 +27,8 @@ type slot struct {
 	// migrated puts the loop under the migration lease as well as the main one.
 	migrated bool
 	events   atomic.Int64
+	// rehearsal is nil in a real run.
+	rehearsal *rehearsal
 
 	mu         sync.Mutex
 	state      loopstatus.State
@@ -54,6 +56,7 @@ func (s *slot) setUp(ctx context.Context, clients *clients, factory informers.Sh
 		controller: c,
 		process:    clients.process,
 		account:    identity,
+		rehearsal:  s.rehearsal,
 		caches:     map[schema.GroupResource]cache.SharedIndexInformer{},
 	}
 	if loop.Client, err = kubernetes.NewForConfig(loop.Config); err != nil {
@@ -62,7 +65,9 @@ func (s *slot) setUp(ctx context.Context, clients *clients, factory informers.Sh
 	if loop.Reader, err = kubernetes.NewForConfig(clients.process.Config(c.Name)); err != nil {
 		return false, err
 	}
-	loop.Events = newRecorder(ctx, loop.Client, c.EventSource, &s.events)
+	if loop.Events = (rehearsedEvents{s.rehearsal, c.Name}); s.rehearsal == nil {
+		loop.Events = newRecorder(ctx, loop.Client, c.EventSource, &s.events)
+	}
 
 	err = errors.Join(c.Setup(ctx, loop), loop.setupErr)
 	s.mu.Lock()
@@ -83,8 +88,10 @@ func (s *slot) setUp(ctx context.Context, clients *clients, factory informers.Sh
 		pool.Borrow(resource, informer.Informer())
 	}
 
-	clients.process.Need(c.Name, access.Expand("", c.watchRules()...))
-	identity.Need(c.Name, access.Expand("", c.rules()...))
+	if s.rehearsal == nil {
+		clients.process.Need(c.Name, access.Expand("", c.watchRules()...))
+		identity.Need(c.Name, access.Expand("", c.rules()...))
+	}
 	s.state, s.loop = loopstatus.Loading, loop
 	s.identities = slices.Compact([]*access.Identity{clients.process, identity})
 	return true, nil

@@ -102,6 +102,10 @@ func (w *Worker[K]) Add(key K) {
 
 // AddAfter queues a key once the delay has passed.
 func (w *Worker[K]) AddAfter(key K, delay time.Duration) {
+	if r := w.loop.rehearsal; r != nil {
+		r.postpone(func() { w.Add(key) })
+		return
+	}
 	w.lanes.markUrgent(key)
 	w.queue.AddAfter(key, delay)
 }
@@ -164,9 +168,13 @@ func (w *Worker[K]) process(ctx context.Context, key K) {
 		return w.spec.Sync(ctx, key)
 	})
 	w.end(key, t)
-	// A sync that the stop cut short has not failed.
-	if ctx.Err() == nil {
+	switch r := w.loop.rehearsal; {
+	case ctx.Err() != nil:
+		// A sync that the stop cut short has not failed.
+	case r == nil:
 		w.settle(klog.FromContext(ctx), key, err)
+	case r.settle(w.loop, rehearsedKey{w.spec.Name, fmt.Sprint(key)}, err):
+		w.AddAfter(key, 0)
 	}
 }
 

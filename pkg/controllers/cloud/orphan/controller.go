@@ -17,6 +17,7 @@ import (
 
 	"github.com/tropopause/tropopause/internal/access"
 	"github.com/tropopause/tropopause/internal/cloud"
+	"github.com/tropopause/tropopause/internal/unwanted"
 	"github.com/tropopause/tropopause/pkg/cloudprovider"
 	"github.com/tropopause/tropopause/pkg/manager"
 )
@@ -39,7 +40,7 @@ type options struct {
 func Controller(c *cloud.Cloud) manager.Controller {
 	var o options
 	return manager.Controller{
-		Name:        "cloud-orphan-controller",
+		Name:        unwanted.LoopName,
 		Aliases:     []string{"cloud-orphan", "orphan"},
 		Summary:     "Reports, and on request deletes, balancers and disks whose Service or claim is gone.",
 		EventSource: "cloud-orphan-controller",

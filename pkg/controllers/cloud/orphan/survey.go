@@ -4,16 +4,14 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"path"
-	"strings"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/klog/v2"
 
 	"github.com/tropopause/tropopause/internal/cloud"
+	"github.com/tropopause/tropopause/internal/unwanted"
 	"github.com/tropopause/tropopause/pkg/cloudprovider"
 )
 
@@ -85,58 +83,22 @@ func (c *controller) listUnwanted(ctx context.Context) (map[key]cloudprovider.Ow
 	if err != nil {
 		return nil, fmt.Errorf("listing what the cluster owns: %w", err)
 	}
-	volumes, _ := c.volumes.List(labels.Everything()) // A lister's List cannot fail.
-	handles := sets.New[string]()
-	for _, volume := range volumes {
-		handles.Insert(diskOf(volume))
+	// A lister's List cannot fail.
+	var cluster unwanted.Cluster
+	cluster.Services, _ = c.services.List(labels.Everything())
+	cluster.Claims, _ = c.claims.List(labels.Everything())
+	cluster.Volumes, _ = c.volumes.List(labels.Everything())
+	found := map[key]cloudprovider.Owned{}
+	for _, r := range cluster.Among(owned) {
+		found[key{r.Kind, r.ID}] = r
 	}
-	unwanted := map[key]cloudprovider.Owned{}
-	for _, r := range owned {
-		// Without an owner there is no proof.
-		if r.Retained || r.OwnerUID == "" || r.Owner.Name == "" || r.Owner.Namespace == "" {
-			continue
-		}
-		wanted := true
-		switch r.Kind {
-		case cloudprovider.OwnedLoadBalancer:
-			service, err := c.services.Services(r.Owner.Namespace).Get(r.Owner.Name)
-			wanted = err == nil && serviceWants(service, r)
-		case cloudprovider.OwnedVolume:
-			claim, err := c.claims.PersistentVolumeClaims(r.Owner.Namespace).Get(r.Owner.Name)
-			wanted = err == nil && claim.UID == r.OwnerUID || handles.Has(strings.ToLower(r.ID))
-		}
-		if !wanted {
-			unwanted[key{r.Kind, r.ID}] = r
-		}
-	}
-	return unwanted, nil
-}
-
-// serviceWants is true whatever the class, and while a finalizer says that some
-// controller is still cleaning up.
-func serviceWants(service *v1.Service, r cloudprovider.Owned) bool {
-	return service.UID == r.OwnerUID && (service.Spec.Type == v1.ServiceTypeLoadBalancer || len(service.Finalizers) > 0)
-}
-
-// diskOf returns a volume's disk in lower case, since Azure takes an ID in any. It ignores the
-// driver: a disk that another driver has taken over is wanted.
-func diskOf(volume *v1.PersistentVolume) (id string) {
-	switch source := volume.Spec; {
-	case source.CSI != nil:
-		id = source.CSI.VolumeHandle
-	case source.AzureDisk != nil:
-		id = source.AzureDisk.DataDiskURI
-	case source.AWSElasticBlockStore != nil:
-		// It may be aws://<zone>/<id>.
-		id = path.Base(source.AWSElasticBlockStore.VolumeID)
-	}
-	return strings.ToLower(id)
+	return found, nil
 }
 
 func (k key) reference() *v1.ObjectReference { return cloud.Reference(string(k.Kind), k.ID) }
 
 func (c *controller) describe(o orphan) string {
-	next := "Delete it in the cloud, or run with --delete-orphans."
+	next := "Delete it with the command 'orphans --delete', or run with --delete-orphans."
 	if c.remove {
 		next = fmt.Sprintf("It will be deleted after %s.", o.since.Add(c.grace).UTC().Format(time.RFC3339))
 	}

@@ -78,6 +78,8 @@ type controller struct {
 	// batches has one key, and so turns many Node changes into one walk over the Services.
 	batches   *manager.Worker[struct{}]
 	nextBatch time.Time
+	// spacing is zero in a rehearsal, where time does not pass.
+	spacing time.Duration
 }
 
 func setUp(loop *manager.Loop, cl *cloud.Cloud, o options) error {
@@ -95,6 +97,9 @@ func setUp(loop *manager.Loop, cl *cloud.Cloud, o options) error {
 		services:  services.Lister(),
 		backends:  &backends{nodes: nodes.Lister(), owns: cl.Owns},
 		records:   &records{byService: map[cache.ObjectName]record{}},
+	}
+	if !cl.Rehearsing() {
+		c.spacing = batchSpacingPerNode
 	}
 	c.worker = manager.NewWorker(loop, manager.WorkerSpec[cache.ObjectName]{
 		Name:        "service",
@@ -144,7 +149,7 @@ func (c *controller) spreadBackends(context.Context, struct{}) error {
 		c.worker.Add(key)
 	}
 	if len(stale) > 0 {
-		c.nextBatch = began.Add(time.Duration(nodes) * batchSpacingPerNode)
+		c.nextBatch = began.Add(time.Duration(nodes) * c.spacing)
 	}
 	nodeSyncSeconds.Observe(time.Since(began).Seconds())
 	return nil

@@ -1,0 +1,166 @@
+package orphans
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/workqueue"
+	"k8s.io/cloud-provider/api"
+
+	"github.com/tropopause/tropopause/internal/extension"
+	"github.com/tropopause/tropopause/internal/inspect"
+	"github.com/tropopause/tropopause/internal/inspect/console"
+	"github.com/tropopause/tropopause/internal/phrase"
+	"github.com/tropopause/tropopause/internal/unwanted"
+)
+
+var isUID = regexp.MustCompile(`^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`).MatchString
+
+// search is one run of the command.
+type search struct {
+	inspect.Provider
+	manager extension.Manager
+	out     *console.Console
+	// gone is the UID of the cluster to tear down, if any.
+	gone string
+	// cluster is nil in a teardown that reaches none.
+	cluster *inspect.Cluster
+}
+
+func (s *search) find(ctx context.Context) (*Report, error) {
+	s.out.Doing("Connecting")
+	uid, err := s.identify(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var client kubernetes.Interface
+	var config *rest.Config
+	if s.cluster != nil {
+		client, config = s.cluster.Client, s.cluster.Config
+	}
+	if _, err := s.Open(ctx, client); err != nil {
+		return nil, err
+	} else if !s.Cloud.OffersInventory() {
+		return nil, fmt.Errorf("the provider %s cannot list what it made, so nothing can be proved an orphan", s.Cloud.Name())
+	}
+	s.Cloud.SetClusterUID(uid)
+	if err := s.Initialize(ctx, config); err != nil {
+		return nil, err
+	}
+	s.out.Doing("Listing what the cluster owns")
+	owned, err := s.Cloud.ListOwned(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("listing what the cluster owns: %w", err)
+	}
+	s.out.Doing("Reading the cluster")
+	wanting, err := s.read(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("reading what the cluster wants: %w", err)
+	}
+	report := &Report{ClusterUID: string(uid), Orphans: []Orphan{}}
+	for _, r := range wanting.Among(owned) {
+		report.Orphans = append(report.Orphans, Orphan{
+			Kind: r.Kind, ID: r.ID, Owner: r.Owner.String(), OwnerUID: string(r.OwnerUID), Created: r.Created, owned: r,
+			Proof: cmp.Or(r.Proof, "the marks of this cluster's UID and of the owner's"),
+		})
+	}
+	slices.SortFunc(report.Orphans, func(a, b Orphan) int { return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.ID, b.ID)) })
+	return report, nil
+}
+
+// identify returns the UID of the cluster in question. An API server that does not answer is
+// no proof that its cluster is gone, so a teardown is given either none, or another cluster's.
+func (s *search) identify(ctx context.Context) (_ types.UID, err error) {
+	if _, err := s.manager.Config(); errors.Is(err, extension.ErrNoCluster) && s.gone != "" {
+		return types.UID(s.gone), nil
+	}
+	if s.cluster, err = inspect.Connect(ctx, s.manager); err != nil && s.gone != "" {
+		return "", fmt.Errorf("%w, or leave it out if its cluster is gone", err)
+	} else if err != nil {
+		return "", err
+	}
+	ctx, cancel := context.WithTimeout(ctx, inspect.RequestTimeout)
+	defer cancel()
+	system, err := s.cluster.Client.CoreV1().Namespaces().Get(ctx, metav1.NamespaceSystem, metav1.GetOptions{})
+	if err != nil {
+		return "", fmt.Errorf("reading the cluster's UID: %w", err)
+	} else if string(system.UID) == s.gone {
+		return "", fmt.Errorf("the cluster %s is not gone: its API server answers; leave out --teardown", s.gone)
+	}
+	return cmp.Or(types.UID(s.gone), system.UID), nil
+}
+
+// read serves a teardown too: a cluster that is at hand may have taken over a disk.
+func (s *search) read(ctx context.Context) (c unwanted.Cluster, err error) {
+	if s.cluster == nil {
+		return c, nil
+	}
+	core := s.cluster.Client.CoreV1()
+	if c.Services, err = inspect.List[*v1.Service](ctx, core.Services("").List, ""); err != nil {
+		return c, err
+	}
+	if c.Claims, err = inspect.List[*v1.PersistentVolumeClaim](ctx, core.PersistentVolumeClaims("").List, ""); err != nil {
+		return c, err
+	}
+	c.Volumes, err = inspect.List[*v1.PersistentVolume](ctx, core.PersistentVolumes().List, "")
+	return c, err
+}
+
+// removeAll notes each outcome in its orphan, and returns how many are left.
+func (s *search) removeAll(ctx context.Context, orphans []Orphan, timeout time.Duration) (left int, _ error) {
+	var live kubernetes.Interface
+	if s.cluster != nil {
+		config, err := s.manager.LoopConfig(ctx, unwanted.LoopName)
+		if err == nil {
+			live, err = kubernetes.NewForConfig(config)
+		}
+		if err != nil {
+			return len(orphans), err
+		}
+	}
+	var ended, settled atomic.Int32
+	s.out.Doing("Deleting")
+	workqueue.ParallelizeUntil(ctx, s.Cloud.Workers(0, 4), len(orphans), func(i int) {
+		ctx, cancel := context.WithTimeout(ctx, timeout)
+		defer cancel()
+		err := s.remove(ctx, live, orphans[i])
+		if orphans[i].Deleted = err == nil; err != nil {
+			orphans[i].Error = err.Error()
+		}
+		if err == nil || errors.Is(err, unwanted.ErrWanted) {
+			settled.Add(1)
+		}
+		s.out.Doing(fmt.Sprintf("Deleting: %d of %d done", ended.Add(1), len(orphans)))
+	})
+	if left = len(orphans) - int(settled.Load()); left > 0 {
+		return left, fmt.Errorf("%s could not be deleted: run the command again once the cause is mended", phrase.Count(left, "orphan"))
+	}
+	return 0, nil
+}
+
+// remove waits while the cloud is at work.
+func (s *search) remove(ctx context.Context, live kubernetes.Interface, orphan Orphan) error {
+	for {
+		err := unwanted.Remove(ctx, s.Cloud, live, orphan.owned)
+		retry, inProgress := errors.AsType[*api.RetryError](err)
+		if !inProgress {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return err
+		case <-time.After(max(retry.RetryAfter(), 100*time.Millisecond)):
+		}
+	}
+}

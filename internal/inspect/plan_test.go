@@ -1,0 +1,184 @@
+package inspect_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	upstream "k8s.io/cloud-provider"
+
+	clt "github.com/tropopause/tropopause/internal/cloudlooptest"
+	"github.com/tropopause/tropopause/internal/inspect/plan"
+	"github.com/tropopause/tropopause/internal/inspecttest"
+	"github.com/tropopause/tropopause/internal/localcloud/cloudapi"
+	"github.com/tropopause/tropopause/internal/volumetest"
+	"github.com/tropopause/tropopause/pkg/ccm"
+	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/local"
+	"github.com/tropopause/tropopause/pkg/manager"
+)
+
+func (s *scene) apply(planned plan.Plan, writes ...string) {
+	s.T.Helper()
+	before := s.Cloud.Calls(s.T)
+	s.Apply(planned, func() func() { return s.manage("--node-monitor-period=100ms", "--cloud-sweep-period=500ms").Stop }, func() error {
+		return clt.Same(slices.Sorted(slices.Values(s.writesSince(before))), slices.Sorted(slices.Values(writes)))
+	})
+}
+
+func TestAManagerDoesToNodesAndServicesExactlyWhatWasPlanned(t *testing.T) {
+	s := newScene(t)
+	s.AddNode("kept", clt.WithPodCIDRs("10.244.0.0/24"))
+	stopped, lost := s.AddNode("stopped"), s.AddNode("lost", clt.WithPodCIDRs("10.244.1.0/24"))
+	edited := s.AddService("edited")
+	s.AddService("deleted")
+	s.settle(s.Serves("edited"), s.Serves("deleted"))
+	s.says(s.Ask("plan"), 0, "No changes.")
+
+	s.Cloud.SetState(t, stopped, cloudapi.Stopped)
+	s.Cloud.SetState(t, lost, cloudapi.Terminated)
+	s.EditNodeStatus("stopped", clt.Ready(v1.ConditionUnknown))
+	s.EditNodeStatus("lost", clt.Ready(v1.ConditionUnknown))
+	s.Cloud.AddInstance(t, "new", clt.Zone)
+	s.Register("new", clt.Uninitialized, clt.WithPodCIDRs("10.244.2.0/24"))
+	s.DeleteService("deleted")
+
+	s.says(s.Ask("plan", "--color=always"), 2, "\x1b[1;31m!  node/lost", "4 of them destructive", "add spec.providerID", "local://", " -> ", "was to no instance")
+	planned := s.Plan(2)
+	inspecttest.Same(t, "changes to the cloud", inspecttest.InCloud(planned),
+		"node/new: create the route for 10.244.2.0/24", "! route/10.244.1.0/24: delete the route", "! service/default/deleted: delete the load balancer",
+		"! service/default/edited: setting the backends of balancer svc-"+string(edited.UID))
+	s.Check(clt.Same(planned.Warnings, []plan.Remark{}))
+	s.apply(planned, "1 CreateRoute", "1 DeleteRoute", "1 DeleteBalancer", "1 SetBackends")
+}
+
+func TestAManagerDoesToVolumesExactlyWhatWasPlanned(t *testing.T) {
+	s := newScene(t)
+	s.AddNode("a")
+	s.addClass("disks", v1.PersistentVolumeReclaimDelete)
+	attached, detached, grown, released := s.addClaim("attached", "disks"), s.addClaim("detached", "disks"), s.addClaim("grown", "disks"), s.addClaim("released", "disks")
+	s.settle(s.hasDisks(4))
+	s.askToAttach(detached, "a")
+	s.settle(func() error { return clt.Same(s.api.Attachments.Get("detached").Status.Attached, true) })
+
+	created := s.addClaim("created", "disks")
+	s.askToAttach(attached, "a")
+	s.api.Attachments.Delete("detached")
+	s.bind(grown)
+	s.api.Claims.Edit("grown", func(c *v1.PersistentVolumeClaim) { c.Spec.Resources.Requests = volumetest.Size("2Gi") })
+	s.api.Claims.Delete("released")
+	s.api.Volumes.EditStatus(volumeOf(released), func(v *v1.PersistentVolume) { v.Status.Phase = v1.VolumeReleased })
+
+	planned := s.Plan(2)
+	inspecttest.Same(t, "changes to the cloud", inspecttest.InCloud(planned),
+		"pvc/default/created: create the disk "+volumeOf(created), "disk/"+s.diskOf(attached)+": attach the disk", "! disk/"+s.diskOf(detached)+": detach the disk",
+		"disk/"+s.diskOf(grown)+": expand the disk", "! disk/"+s.diskOf(released)+": delete the disk")
+	s.apply(planned, "1 CreateDisk", "1 AttachDisk", "1 DetachDisk", "1 GrowDisk", "1 DeleteDisk")
+}
+
+func TestTheManagersOwnConditionIsNoObstacleToASwap(t *testing.T) {
+	s := newScene(t)
+	s.AddNode("a")
+	s.AddService("web")
+	s.settle(s.Serves("web"))
+	volumetest.KindOf(t, s.Client.CoreV1().Services(metav1.NamespaceDefault)).EditStatus("web", func(service *v1.Service) {
+		meta.RemoveStatusCondition(&service.Status.Conditions, "tropopause.dev/LoadBalancerReady")
+	})
+	s.says(s.Ask("plan"), 0, "No changes.", "its own condition on 1 Service")
+}
+
+func TestWhatCannotBeKnownIsNoGreenLight(t *testing.T) {
+	s := newScene(t)
+	s.AddNode("a", clt.WithPodCIDRs("10.244.0.0/24"))
+	s.AddService("web")
+	s.settle(s.Serves("web"))
+
+	s.Cloud.Inject(t, cloudapi.Fault{Kind: cloudapi.Fail, Operations: []cloudapi.Operation{cloudapi.OpGetBalancer, cloudapi.OpListRoutes}})
+	s.says(s.Ask("plan"), 3, "NOT KNOWN", "service/default/web", "listing routes", "The plan is incomplete")
+	s.Cloud.Heal(t)
+
+	s.Cloud.Inject(t, cloudapi.Fault{Kind: cloudapi.Throttle, Calls: 4, Delay: 200 * time.Millisecond})
+	s.says(s.Ask("plan"), 0, "No changes.")
+
+	s.AddService("new")
+	s.Wrap = func(p clt.Provider) upstream.Interface { return clt.AsStandard(p) }
+	planned := s.Plan(3)
+	inspecttest.Same(t, "changes to the cloud", inspecttest.InCloud(planned), "service/default/new: create the load balancer")
+	s.Check(clt.Same(planned.Unknown, []plan.Remark{{Subject: "service/default/web", Message: "the load balancer exists, and the provider local cannot tell what it would change in it"}}))
+	s.Check(clt.Same(slices.Contains(planned.Skipped, plan.Remark{Subject: "cloud-volume-controller", Message: "the provider has no volumes"}), true))
+}
+
+// meddler writes to the cluster with the client that it is given.
+type meddler struct {
+	clt.Provider
+	wrote chan<- error
+}
+
+func (m meddler) Initialize(clients upstream.ControllerClientBuilder, _ <-chan struct{}) {
+	_, err := clients.ClientOrDie("meddler").CoreV1().ConfigMaps("default").Create(context.Background(), &v1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "state"}}, metav1.CreateOptions{})
+	m.wrote <- err
+}
+
+func TestAVendorsWritesAreKeptBackAndItsLoopsDoNotRun(t *testing.T) {
+	s := newScene(t)
+	wrote := make(chan error, 1)
+	s.Inspector.Run = func(_ string, args ...string) inspecttest.Result {
+		return execute(t, ccm.NewCommand(ccm.Provider{
+			Name: local.Name,
+			New: func(config io.Reader) (upstream.Interface, error) {
+				provider, err := local.New(config)
+				return meddler{provider.(clt.Provider), wrote}, err
+			},
+			Controllers: []manager.Controller{{Name: "janitor", Setup: func(context.Context, *manager.Loop) error { return errors.New("it ran") }}},
+		}), nil, args...)
+	}
+	s.says(s.Ask("plan"), 3, "configmap/default/state", "janitor", "cannot be rehearsed")
+	s.Check(<-wrote)
+}
+
+func TestAPlanOfManyNodesCostsFewCalls(t *testing.T) {
+	const nodes = 150
+	s := newScene(t)
+	for i := range nodes {
+		s.Cloud.AddInstance(t, fmt.Sprint("n", i), clt.Zone)
+		s.Register(fmt.Sprint("n", i), clt.Uninitialized, clt.WithPodCIDRs(fmt.Sprintf("10.244.%d.0/24", i)))
+	}
+	s.AddService("web")
+	planned := s.Plan(2)
+	count := func(summary string) int {
+		return len(slices.DeleteFunc(slices.Clone(planned.Changes), func(c plan.Change) bool { return !strings.HasPrefix(c.Summary, summary) }))
+	}
+	s.Check(clt.Same([]int{count("create the route"), count("add spec.providerID"), count("add the condition NetworkUnavailable")}, []int{nodes, nodes, nodes}))
+	if reads := s.Cloud.Calls(t).Reads(); reads > 40 {
+		t.Errorf("%d reads: %v", reads, s.Cloud.Calls(t))
+	}
+}
+
+func TestBadInputEndsACommandAtOnce(t *testing.T) {
+	s := newScene(t)
+	for phrase, args := range map[string][]string{
+		"use table or json":            {"plan", "-o=yaml"},
+		"use auto, always or never":    {"doctor", "--color=blue"},
+		`unexpected argument "node/a"`: {"plan", "node/a"},
+		"did you mean --delete?":       {"orphans", "--delet"},
+		"--yes does nothing":           {"orphans", "--yes"},
+		"give the cluster's UID":       {"orphans", "--teardown=prod"},
+		"write node/NAME":              {"doctor", "service/web"},
+		"there is no node/absent":      {"doctor", "Node/Absent"},
+		"--cluster-cidr is required":   {"plan", "--cluster-cidr="},
+		"--cloud-sweep-period is 0s":   {"orphans", "--cloud-sweep-period=0"},
+		"reaching the API server":      {"plan", "--master=https://127.0.0.1:1"},
+		"leave it out":                 {"orphans", "--master=https://127.0.0.1:1", "--teardown=00000000-0000-0000-0000-000000000000"},
+	} {
+		s.says(s.Ask(args[0], args[1:]...), 1, phrase)
+	}
+	s.Account = s.prefix + "node-route-controller"
+	s.says(s.Ask("plan"), 1, "listing ", "forbidden")
+}
