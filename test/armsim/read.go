@@ -43,6 +43,9 @@ func (s *Server) answerGet(call *Call) (*reply, error) {
 		return nil, err
 	}
 	r, _ := s.find(path)
+	if s.unseen(r) {
+		return nil, fail(http.StatusNotFound, "ResourceNotFound", "There is no resource %s.", path)
+	}
 	if r.operation != nil && r.operation.bare {
 		s.poll(r.operation)
 	}
@@ -55,6 +58,17 @@ func (s *Server) answerGet(call *Call) (*reply, error) {
 	}
 	return answer, nil
 }
+
+// Lag keeps from clients' reads, while it is on, the resources that have been created since.
+func (s *Server) Lag(on bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.lagsAfter = nil; on {
+		s.lagsAfter = new(s.created)
+	}
+}
+
+func (s *Server) unseen(r *resource) bool { return s.lagsAfter != nil && r.order > *s.lagsAfter }
 
 func expands(call *Call) bool { return strings.EqualFold(call.Query.Get("$expand"), "instanceView") }
 
@@ -93,7 +107,7 @@ func (s *Server) list(call *Call) (items []item, err error) {
 	case !modelled(kind) && strings.Count(kind, "/") != 1:
 		return nil, fail(http.StatusNotFound, "InvalidResourceType", "The simulator has no list of %s.", call.Type)
 	}
-	for _, r := range s.under(scope, kinds...) {
+	for _, r := range slices.DeleteFunc(s.under(scope, kinds...), s.unseen) {
 		items = append(items, item{r.order, func() Object { return show(r) }})
 	}
 	return items, nil
@@ -102,7 +116,7 @@ func (s *Server) list(call *Call) (items []item, err error) {
 var setFilter = regexp.MustCompile(`(?i)^'?virtualMachineScaleSet/id'? eq '([^']*)'$`)
 
 func (s *Server) listVMs(call *Call, scope string) (items []item, err error) {
-	vms, show := s.under(scope, vmKind), s.view
+	vms, show := slices.DeleteFunc(s.under(scope, vmKind), s.unseen), s.view
 	filter := setFilter.FindStringSubmatch(call.Query.Get("$filter"))
 	switch {
 	case filter == nil && call.Query.Has("$filter"):

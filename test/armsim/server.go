@@ -62,6 +62,8 @@ type Server struct {
 	hooks      []*hook
 	// spellings counts the ids that have been sent, to vary their case.
 	spellings int
+	// lagsAfter, unless nil, is the order of the last resource that reads show.
+	lagsAfter *int
 }
 
 // Start serves a cloud that has no resources, until Close.

@@ -57,6 +57,19 @@ func (before Snapshot) Diff(after Snapshot) (lines []string) {
 	return lines
 }
 
+// Lines returns a sorted line for each field of each resource. It ignores what Diff does.
+func (before Snapshot) Lines() (lines []string) {
+	for key, body := range before {
+		leaves := map[string]string{}
+		flatten("", body, leaves)
+		for path, value := range leaves {
+			lines = append(lines, key+": "+path[1:]+" is "+value)
+		}
+	}
+	slices.Sort(lines)
+	return lines
+}
+
 func flatten(path string, value any, leaves map[string]string) {
 	switch value := value.(type) {
 	case Object:

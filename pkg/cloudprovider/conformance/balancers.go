@@ -76,27 +76,46 @@ func addressesOf(status *v1.LoadBalancerStatus) (addresses []string) {
 	return addresses
 }
 
+// lendStatus gives a Service, for one call, the status that the loop would have written. A
+// change that the provider makes to it stays, for the check of arguments to find.
+func (s *scene) lendStatus(service *v1.Service) (takeBack func()) {
+	status, written := s.statuses.Load(service.UID)
+	if !written || service.Spec.Type == "" {
+		return func() {}
+	}
+	status.(*v1.LoadBalancerStatus).DeepCopyInto(&service.Status.LoadBalancer)
+	return func() {
+		if text(service.Status.LoadBalancer) == text(status) {
+			service.Status.LoadBalancer = v1.LoadBalancerStatus{}
+		}
+	}
+}
+
 // ensureBalancer answers with the balancer's addresses.
 func (s *scene) ensureBalancer(service *v1.Service, nodes []*v1.Node) call {
 	return call{name: "EnsureLoadBalancer", effect: creates, arguments: []any{service, nodes}, do: func(ctx context.Context) (any, error) {
+		defer s.lendStatus(service)()
 		status, err := s.balancers().EnsureLoadBalancer(ctx, s.ClusterName, service, slices.Clone(nodes))
 		if err != nil {
 			return nil, err
 		} else if status == nil {
 			return nil, errors.New("the provider returned neither a status nor an error")
 		}
+		s.statuses.Store(service.UID, status.DeepCopy())
 		return addressesOf(status), nil
 	}}
 }
 
 func (s *scene) updateBalancer(service *v1.Service, nodes []*v1.Node) call {
 	return call{name: "UpdateLoadBalancer", effect: changes, arguments: []any{service, nodes}, do: func(ctx context.Context) (any, error) {
+		defer s.lendStatus(service)()
 		return nil, s.balancers().UpdateLoadBalancer(ctx, s.ClusterName, service, slices.Clone(nodes))
 	}}
 }
 
 func (s *scene) balancerExists(service *v1.Service) call {
 	return read("GetLoadBalancer", func(ctx context.Context) (any, error) {
+		defer s.lendStatus(service)()
 		_, exists, err := s.balancers().GetLoadBalancer(ctx, s.ClusterName, service)
 		return exists, err
 	}, service)
@@ -104,6 +123,7 @@ func (s *scene) balancerExists(service *v1.Service) call {
 
 func (s *scene) deleteBalancer(service *v1.Service) call {
 	return call{name: "EnsureLoadBalancerDeleted", effect: undoes, arguments: []any{service}, do: func(ctx context.Context) (any, error) {
+		defer s.lendStatus(service)()
 		return nil, s.balancers().EnsureLoadBalancerDeleted(ctx, s.ClusterName, service)
 	}}
 }

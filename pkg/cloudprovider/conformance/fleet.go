@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"strings"
 
@@ -37,7 +38,7 @@ func instanceStatesChecks() capability {
 		harm: "The Node of a stopped machine would be deleted, or its pods would not fail over.",
 		run: func(s *scene) {
 			s.must(s.instanceState(s.node(0)))
-			s.StopMachine(s.node(0))
+			s.stop(0)
 			s.mustHaveState(s.node(0), "a machine that has stopped since the last call", cloudprovider.InstanceStopped)
 		},
 	}, {
@@ -71,15 +72,30 @@ func (s *scene) listed(node *v1.Node) (cloudprovider.Instance, bool) {
 
 func instanceListerChecks() capability {
 	tale := story(func(s *scene, _ int) []call {
-		s.nodes(2)
-		return []call{s.listInstances()}
+		nodes := s.nodes(2)
+		// A list may lack some entries, since the loops ask singly about those.
+		return []call{read("ListInstances", func(ctx context.Context) (any, error) {
+			answer, err := s.listInstances().do(ctx)
+			states := map[cloudprovider.InstanceState]bool{}
+			for _, node := range nodes {
+				if instance, ok := answer.(map[string]cloudprovider.Instance)[node.Spec.ProviderID]; ok {
+					states[instance.State] = true
+				}
+			}
+			return slices.Sorted(maps.Keys(states)), err
+		})}
 	})
 	return capability{"InstanceLister", offers[cloudprovider.InstanceLister], append([]check{{
 		name: "Entries",
 		harm: "Each Node would cost a call of its own, or its addresses and labels would depend on which call was made.",
 		run: func(s *scene) {
 			s.mustList(s.node(0))
-			s.mustList(s.node(1))
+			node := s.node(1)
+			s.mustList(node)
+			s.update(newcomer(node))
+			if instance, ok := s.listed(node); ok && !slices.Contains(instance.NodeNames, node.Name) {
+				failf("for Node %s, which has no provider ID, ListInstances gives the names %q", node.Name, instance.NodeNames)
+			}
 		},
 	}, {
 		name: "Fresh", needs: []hook{stopMachine, deleteMachine},
@@ -87,8 +103,8 @@ func instanceListerChecks() capability {
 		run: func(s *scene) {
 			stopped, deleted := s.node(0), s.node(1)
 			s.must(s.listInstances())
-			s.StopMachine(stopped)
-			s.DeleteMachine(deleted)
+			s.stop(0)
+			s.terminate(1)
 			if instance, ok := s.listed(stopped); ok && instance.State != cloudprovider.InstanceStopped {
 				failf("ListInstances shows a stopped machine as %q", instance.State)
 			}
@@ -106,8 +122,6 @@ func (s *scene) mustList(node *v1.Node) {
 		failf("ListInstances has no entry with the provider ID %q", node.Spec.ProviderID)
 	case instance.State != cloudprovider.InstanceRunning:
 		failf("ListInstances shows a running machine as %q", instance.State)
-	case !slices.Contains(instance.NodeNames, node.Name):
-		failf("ListInstances gives Node %s the names %q", node.Name, instance.NodeNames)
 	case instance.Incomplete || !hasInstancesV2(s.provider):
 		return
 	}

@@ -62,8 +62,8 @@ func newcomer(node *v1.Node) *v1.Node {
 
 // successor is the Node of a deleted machine, whose name another machine has since taken.
 func (s *scene) successor() *v1.Node {
+	s.terminate(0)
 	gone, heir := s.node(0), s.node(1)
-	s.DeleteMachine(gone)
 	gone.Name = heir.Name
 	return gone
 }
@@ -114,7 +114,7 @@ func (l lookups) checks() []check {
 		name: "Stopped", needs: []hook{stopMachine},
 		harm: "The Node of a stopped machine would be deleted, or would never get the shutdown taint.",
 		run: func(s *scene) {
-			s.StopMachine(s.node(0))
+			s.stop(0)
 			s.restart()
 			l.mustBe(s, s.node(0), "a stopped machine", true, true)
 		},
@@ -122,7 +122,8 @@ func (l lookups) checks() []check {
 		name: "Deleted", needs: []hook{deleteMachine},
 		harm: "The Node of a deleted machine would stay for ever, and with it the pods of StatefulSets and their disks.",
 		run: func(s *scene) {
-			s.DeleteMachine(s.nodes(2)[0])
+			s.nodes(2)
+			s.terminate(0)
 			s.restart()
 			l.mustBe(s, s.node(0), "a deleted machine", false, false)
 		},

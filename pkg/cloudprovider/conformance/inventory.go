@@ -50,6 +50,8 @@ func inventoryStory(s *scene, _ int) []call {
 
 func inventoryChecks() capability {
 	tale, hasVolumes := story(inventoryStory), offers[cloudprovider.Volumes]
+	lagging := story(balancerStory).laggingDeletion("A Service that is deleted soon after it was made would leak its balancer.")
+	lagging.applies = hasBalancers
 	return capability{"Inventory", offers[cloudprovider.Inventory], append([]check{{
 		name: "Balancers", applies: hasBalancers, run: balancerIsOwned,
 		harm: "A balancer in use would be taken for an orphan, or a real orphan would never be reported.",
@@ -84,7 +86,7 @@ func inventoryChecks() capability {
 	}, {
 		name: "Orphan", applies: hasBalancers, needs: []hook{contents}, run: orphanIsDeletedByUID,
 		harm: "An orphan could never be deleted, or deleting it would take the balancer of a newer Service with the same name.",
-	}, tale.readOnly()}, tale.callChecks("Orphans would be hidden, or a disk that should be kept would lack its mark and be deleted.")...)}
+	}, lagging, tale.readOnly()}, tale.callChecks("Orphans would be hidden, or a disk that should be kept would lack its mark and be deleted.")...)}
 }
 
 // mustOwnOnly compares the inventory with the one entry that it should have.

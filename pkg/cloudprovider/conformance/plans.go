@@ -13,6 +13,7 @@ import (
 // planBalancer answers with the summaries, sorted.
 func (s *scene) planBalancer(service *v1.Service, nodes []*v1.Node) call {
 	return read("PlanLoadBalancer", func(ctx context.Context) (any, error) {
+		defer s.lendStatus(service)()
 		plan, err := s.provider.(cloudprovider.LoadBalancerPlanner).PlanLoadBalancer(ctx, s.ClusterName, service, slices.Clone(nodes))
 		var summaries []string
 		for _, change := range plan {

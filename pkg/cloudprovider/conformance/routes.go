@@ -128,16 +128,15 @@ func sameAddresses(a, b []v1.NodeAddress) bool {
 func deadRouteIsRemoved(s *scene) {
 	gone, heir := s.node(0), s.node(1)
 	s.must(s.createRoute(gone))
-	s.DeleteMachine(gone)
+	s.terminate(0)
 	s.leave(gone)
 	s.restart()
 	if len(s.routesOf(gone)) > 0 {
 		s.must(s.deleteRoute(gone))
 	}
 	before := s.snapshot()
-	s.leave(heir)
 	heir.Spec.PodCIDR, heir.Spec.PodCIDRs = gone.Spec.PodCIDR, gone.Spec.PodCIDRs
-	s.join(heir)
+	s.update(heir)
 	s.tell([]call{s.createRoute(heir), s.deleteRoute(heir)})
 	s.mustHold(before, "the route to a deleted machine was left in the cloud, where ListRoutes did not show it")
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"sync"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -35,11 +36,13 @@ type scene struct {
 
 	machines         []*v1.Node
 	services, claims int
+	// statuses has, by a Service's UID, the last v1.LoadBalancerStatus that the provider gave.
+	statuses sync.Map
 
 	// These last until the next restart.
 	provider  upstream.Interface
 	informers informers.SharedInformerFactory
-	stop      context.CancelFunc
+	kill      context.CancelFunc
 }
 
 func newScene(ctx context.Context, cloud Cloud) *scene {
@@ -65,11 +68,11 @@ func (s *scene) nextDoor() *scene {
 
 // restart replaces the provider with a new one, in the order in which the manager starts it.
 func (s *scene) restart() {
-	if s.stop != nil {
-		s.stop()
+	if s.kill != nil {
+		s.kill()
 	}
-	life, stop := context.WithCancel(s.ctx)
-	s.stop, s.informers = stop, informers.NewSharedInformerFactory(s.client, 0)
+	life, kill := context.WithCancel(s.ctx)
+	s.kill, s.informers = kill, informers.NewSharedInformerFactory(s.client, 0)
 	provider, err := s.NewProvider()
 	if err != nil || provider == nil {
 		failf("NewProvider returned no provider: %v", err)
@@ -131,18 +134,44 @@ func (s *scene) node(i int) *v1.Node { return s.nodes(i + 1)[i] }
 func (s *scene) join(node *v1.Node) {
 	_, err := s.client.CoreV1().Nodes().Create(s.ctx, node, metav1.CreateOptions{})
 	mustKeep(err)
-	s.await(func() bool { return s.cached(node) })
+	s.await(func() bool { return s.cached(node) != nil })
+}
+
+// stop stops a machine, whose Node then ceases to be Ready.
+func (s *scene) stop(i int) {
+	s.StopMachine(s.node(i))
+	s.loseTouch(i)
+}
+
+// terminate deletes a machine, and not its Node.
+func (s *scene) terminate(i int) {
+	s.DeleteMachine(s.node(i))
+	s.loseTouch(i)
+}
+
+func (s *scene) loseTouch(i int) {
+	s.machines[i].Status.Conditions[0].Status = v1.ConditionUnknown
+	s.update(s.machines[i])
+}
+
+func (s *scene) update(node *v1.Node) {
+	_, err := s.client.CoreV1().Nodes().Update(s.ctx, node, metav1.UpdateOptions{})
+	mustKeep(err)
+	s.await(func() bool {
+		cached := s.cached(node)
+		return cached != nil && text([]any{cached.Spec, cached.Status}) == text([]any{node.Spec, node.Status})
+	})
 }
 
 // leave deletes a Node, and not its machine.
 func (s *scene) leave(node *v1.Node) {
 	mustKeep(s.client.CoreV1().Nodes().Delete(s.ctx, node.Name, metav1.DeleteOptions{}))
-	s.await(func() bool { return !s.cached(node) })
+	s.await(func() bool { return s.cached(node) == nil })
 }
 
-func (s *scene) cached(node *v1.Node) bool {
-	_, err := s.informers.Core().V1().Nodes().Lister().Get(node.Name)
-	return err == nil
+func (s *scene) cached(node *v1.Node) *v1.Node {
+	cached, _ := s.informers.Core().V1().Nodes().Lister().Get(node.Name) // The only error is "not found".
+	return cached
 }
 
 // clientBuilder gives a provider the fake client under any name.

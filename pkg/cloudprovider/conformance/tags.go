@@ -56,7 +56,7 @@ func taggerChecks() capability {
 		harm: "The tagging loop would try for ever on each machine that is gone.",
 		run: func(s *scene) {
 			calls := tale(s, 0)
-			s.DeleteMachine(s.node(0))
+			s.terminate(0)
 			// A cloud that keeps a record of the machine may tag that.
 			if _, err := s.try(calls[0]); err != nil && !errors.Is(err, upstream.InstanceNotFound) {
 				failf("for a deleted machine, TagInstance returned an error that does not wrap InstanceNotFound: %v", err)

@@ -124,7 +124,7 @@ func volumesChecks() capability {
 		run: func(s *scene) {
 			c, gone, heir := s.newDisk(), s.node(0), s.node(1)
 			s.must(s.attachVolume(c, gone))
-			s.DeleteMachine(gone)
+			s.terminate(0)
 			s.leave(gone)
 			s.tell([]call{s.detachVolume(c, gone), s.attachVolume(c, heir)})
 		},
@@ -142,6 +142,7 @@ func volumesChecks() capability {
 			s.mustRefuse(s.deleteVolume(other.newDisk()), "another cluster's disk")
 		},
 	}, tale.arguments(), tale.lagging("disks"),
+		tale.laggingDeletion("A claim that is deleted soon after it was made would leak its disk."),
 		tale.concurrent("Concurrency", "When several pods start on one Node, a disk would be reported as attached and not be there."),
 	}, tale.callChecks("A disk would leak, a pod would wait for a device that never comes, or two machines would be given one disk."), tale.lifeChecks("disks"))}
 }

@@ -63,7 +63,9 @@ func CheckConfig(file io.Reader) (cloudprovider.ConfigReport, error) {
 
 // New reads a cloud.conf, which may be nil. It calls AWS only to discover a region, VPC or
 // cluster ID that the file does not give.
-func New(file io.Reader) (upstream.Interface, error) {
+func New(file io.Reader) (upstream.Interface, error) { return newWith(file, account.Options{}) }
+
+func newWith(file io.Reader, options account.Options) (upstream.Interface, error) {
 	settings, _, err := config.Parse(file)
 	if err != nil {
 		return nil, err
@@ -71,7 +73,7 @@ func New(file io.Reader) (upstream.Interface, error) {
 	// The standard factory passes no context.
 	ctx, cancel := context.WithTimeout(context.Background(), discoveryTimeout)
 	defer cancel()
-	a, err := account.Connect(ctx, settings, account.Options{})
+	a, err := account.Connect(ctx, settings, options)
 	if err != nil {
 		return nil, err
 	}
