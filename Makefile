@@ -19,7 +19,7 @@ AWS_REFERENCE := ./pkg/cloudprovider/providers/aws/internal/reference
 AZURE_REFERENCE := ./$(AZURE)/internal/reference
 GOLANGCI_LINT ?= $(shell CGO_ENABLED=0 go run ./hack/fetch golangci-lint)
 
-.PHONY: help build image dist run test test-e2e e2e test-race bench verify verify-format verify-vet verify-lint verify-imports verify-generated generate clean
+.PHONY: help build image dist run test test-e2e e2e test-race bench verify verify-format verify-vet verify-page verify-lint verify-imports verify-generated generate clean
 
 help: ## List the targets.
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -56,7 +56,7 @@ test-race: ## Run the tests under the race detector. Needs a C compiler.
 bench: ## Compare our loops with the stock ones. BENCH_FLAGS=-short is quicker.
 	go run ./test/bench $(BENCH_FLAGS)
 
-verify: verify-format verify-vet verify-lint verify-imports verify-generated ## Check format, types, lint, import rules and generated files.
+verify: verify-format verify-vet verify-page verify-lint verify-imports verify-generated ## Check format, types, lint, import rules and generated files.
 
 verify-format:
 	@echo 'gofmt -l .'; unformatted=$$(gofmt -l .) && test -z "$$unformatted" || { echo "run gofmt -w on: $$unformatted"; exit 1; }
@@ -64,6 +64,10 @@ verify-format:
 verify-vet:
 	go vet -tags realnodes ./...
 	go vet -C $(EXAMPLE) ./...
+
+verify-page:
+	@command -v tsc >/dev/null || { echo 'tsc: not installed; on Debian or Ubuntu, run: apt-get install node-typescript'; exit 1; }
+	tsc --project internal/dashboard/page
 
 # A second run, for the example, would analyse every dependency again.
 verify-lint:

@@ -115,3 +115,11 @@ monitoring:
   alerts: false
   # Labels by which your Prometheus selects the ServiceMonitor and the PrometheusRule.
   labels: {}
+
+dashboard:
+  # A read-only page behind the Service NAME-dashboard, and a role and an account for its viewers.
+  enabled: false
+  # Its HTTPS port, on every address of the manager's nodes.
+  port: 10288
+  # Show it with no token to anyone who can reach that port or the Service, as most pods can.
+  allowAnonymous: false

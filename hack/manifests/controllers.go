@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/tropopause/tropopause/internal/cloudmanager"
+	"github.com/tropopause/tropopause/internal/dashboard"
 	"github.com/tropopause/tropopause/pkg/manager"
 )
 
@@ -24,6 +25,14 @@ type description struct {
 	ProcessRules []rbacv1.PolicyRule `json:"processRules"`
 	// NamespaceRules are its rights in kube-system. The chart names the lease and the accounts.
 	NamespaceRules []rbacv1.PolicyRule `json:"namespaceRules"`
+	Dashboard      dashboardRights     `json:"dashboard"`
+}
+
+type dashboardRights struct {
+	Account string              `json:"account"`
+	Rules   []rbacv1.PolicyRule `json:"rules"`
+	// ViewPath is the non-resource URL that its viewers need.
+	ViewPath string `json:"viewPath"`
 }
 
 type controller struct {
@@ -40,7 +49,7 @@ type controller struct {
 // It leaves out the providers, whose SDKs take minutes to compile. The chart's
 // tests compare its roles with those that the whole program prints.
 func describeControllers(ctx context.Context) ([]byte, error) {
-	var d description
+	d := description{Dashboard: dashboardRights{Account: dashboard.Account, Rules: dashboard.Rules(), ViewPath: dashboard.ViewPath}}
 	m := cloudmanager.Declare(nil)
 	for _, c := range m.Controllers {
 		roles, err := rolesFor(ctx, c.Name)

@@ -50,7 +50,7 @@ func Declare(providers []Provider) manager.Manager {
 		tagging.Controller(c),
 	}
 	controllers = append(controllers, choice.vendorControllers()...)
-	return manager.Manager{
+	return withDashboard(c, manager.Manager{
 		Name:         managerName,
 		Summary:      "Runs the loops that connect a Kubernetes cluster to its cloud: nodes, routes, load balancers and volumes.",
 		SecurePort:   upstream.CloudControllerManagerPort,
@@ -87,7 +87,7 @@ func Declare(providers []Provider) manager.Manager {
 			}
 			return ctx.Err()
 		},
-	}
+	})
 }
 
 // stockFlags come from the library, so that none is ever missing.

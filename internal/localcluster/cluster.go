@@ -69,6 +69,7 @@ type Cluster struct {
 	logger       klog.Logger
 	cloud        *localcloud.Cloud
 	controlPlane *controlplane.ControlPlane
+	dashboard    *dashboardServer
 
 	// alive ends, with the cause, when any part fails.
 	alive context.Context

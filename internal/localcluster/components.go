@@ -28,6 +28,8 @@ type component struct {
 	readyPath string
 	// rbac is applied before it starts. A stock component has built-in roles.
 	rbac []byte
+	// dashboard is nil if it serves none.
+	dashboard *dashboardServer
 }
 
 type components struct{ scheduler, coreManager, cloudManager component }
@@ -47,8 +49,9 @@ func (c *Cluster) components(ctx context.Context) (all components, err error) {
 		name: schedulerName, title: schedulerName, path: c.programs.Scheduler, user: "system:" + schedulerName,
 		args: []string{"--leader-elect=false"}, readyPath: "/readyz",
 	}
+	c.dashboard = newDashboardServer(c.spec)
 	all.cloudManager, err = asTropopause(ctx, component{
-		name: cloudManagerName, path: c.programs.CloudManager, extraArgs: s.CloudManager.ExtraArgs,
+		name: cloudManagerName, path: c.programs.CloudManager, extraArgs: s.CloudManager.ExtraArgs, dashboard: c.dashboard,
 		args: slices.Concat(shared, []string{"--cloud-provider=local", "--cloud-config=" + c.folder.path(cloudConfigFile)}),
 	})
 	if err != nil {
@@ -84,7 +87,7 @@ func asTropopause(ctx context.Context, m component) (_ component, err error) {
 	}
 	m.title, m.user, m.readyPath = m.name, "tropopause:"+m.name, "/readyz"
 	m.args = append(m.args, "--service-account-prefix=tropopause-")
-	m.rbac, err = output(ctx, m.path, slices.Concat([]string{"rbac", "--user=" + m.user}, m.args, m.extraArgs)...)
+	m.rbac, err = output(ctx, m.path, slices.Concat([]string{"rbac", "--user=" + m.user}, m.args, m.dashboard.args(), m.extraArgs)...)
 	return m, err
 }
 
@@ -104,7 +107,7 @@ func (c *Cluster) startComponent(ctx context.Context, m component) error {
 			return process.Command{
 				Name: m.name,
 				Path: m.path,
-				Args: slices.Concat(m.args, connection, []string{"--secure-port=" + strconv.Itoa(port)}, m.extraArgs),
+				Args: slices.Concat(m.args, connection, []string{"--secure-port=" + strconv.Itoa(port)}, m.dashboard.args(), m.extraArgs),
 				Log:  c.controlPlane.LogFile(m.name),
 			}
 		},

@@ -54,6 +54,8 @@ func debianPackage(program string) string {
 		return "e2fsprogs"
 	case "mkfs.xfs", "xfs_growfs", "xfs_io", "xfs_repair":
 		return "xfsprogs"
+	case "chromedriver":
+		return "chromium-driver"
 	case "promtool":
 		return "prometheus"
 	}

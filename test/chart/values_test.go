@@ -49,6 +49,11 @@ func TestAMistakeNamesItsValue(t *testing.T) {
 
 		"cloudConfig.contents=a,cloudConfig.hostPath=/b": "set only one of contents, secretName and hostPath",
 
+		"dashboard.port=443":                          "'/dashboard/port'",
+		"dashboard.enabled=true,dashboard.port=10258": "dashboard.port and port are equal",
+		"dashboard.enabled=true,dashboard.port=10278": "dashboard.port and volumes.nodePlugin.port are equal",
+		"extraArgs={--dashboard-port=10288}":          "the chart decides --dashboard-port: set dashboard.enabled",
+
 		"controllers={servise}": `"servise" is no loop: use one of cloud-node-controller, `,
 		"controllers={-volume}": "set volumes.enabled",
 

@@ -73,6 +73,9 @@ func TestAManagersBadInputGivesOneLine(t *testing.T) {
 		{both[:1], "--cloud-provider=locl", `unknown provider "locl": did you mean "local"`},
 		{both[:1], "--cloud-config=absent.yaml", `--cloud-config: .*absent.yaml: no such file`},
 		{both[:1], "--cloud-config=" + file("misspelt.yaml", "sokcet: /a"), `misspelt.yaml: .*sokcet.*did you mean "socket"`},
+		{both[:1], "--dashboard-port=70000", `--dashboard-port is 70000`},
+		{both[:1], "--dashboard-bind-address=localhost:1", `--dashboard-bind-address "localhost:1" is not an IP address`},
+		{both[:1], fmt.Sprint("--bind-address=127.0.0.1 --dashboard-port=", port), fmt.Sprintf(`--dashboard-port %d: .*address already in use`, port)},
 		{both[:1], "--node-selector=a!b", `--node-selector "a!b"`},
 	} {
 		for _, program := range c.programs {

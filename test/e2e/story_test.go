@@ -75,6 +75,7 @@ func TestStoryWithOurCoreManagerAndAgainOnATerminal(t *testing.T) {
 	// Only the terminated instance's replacement is new.
 	checkStory(t, output, 1, 1)
 	m.tryHints(output)
+	m.tryDashboardLink(output)
 	m.eventually(m.checkOnlyTheLatestWalkIsLeft)
 	if children := m.children(); len(children) != 4 {
 		t.Errorf("the children are %v, want the API server, the scheduler and two managers", children)

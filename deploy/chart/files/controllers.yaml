@@ -287,6 +287,46 @@ controllers:
     verbs:
     - create
     - patch
+dashboard:
+  account: cloud-dashboard
+  rules:
+  - apiGroups:
+    - ""
+    resources:
+    - events
+    - nodes
+    - persistentvolumeclaims
+    - persistentvolumes
+    - services
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - storage.k8s.io
+    resources:
+    - volumeattachments
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - coordination.k8s.io
+    resources:
+    - leases
+    verbs:
+    - get
+  - apiGroups:
+    - authentication.k8s.io
+    resources:
+    - tokenreviews
+    verbs:
+    - create
+  - apiGroups:
+    - authorization.k8s.io
+    resources:
+    - subjectaccessreviews
+    verbs:
+    - create
+  viewPath: /tropopause/dashboard
 namespaceRules:
 - apiGroups:
   - ""

@@ -21,6 +21,14 @@
   {{- fail "port and volumes.nodePlugin.port are equal: change one, since both pods use the host's network" }}
 {{- end }}
 
+{{- if .Values.dashboard.enabled }}
+  {{- if eq (int .Values.dashboard.port) (int .Values.port) }}
+    {{- fail "dashboard.port and port are equal: change one" }}
+  {{- else if and .Values.volumes.enabled (eq (int .Values.dashboard.port) (int .Values.volumes.nodePlugin.port)) }}
+    {{- fail "dashboard.port and volumes.nodePlugin.port are equal: change one, since both pods use the host's network" }}
+  {{- end }}
+{{- end }}
+
 {{- include "tropopause.checkAzure" . }}
 {{- include "tropopause.checkCloudConfig" . }}
 {{- include "tropopause.checkExtraArgs" . }}
@@ -82,6 +90,9 @@ Kubernetes {{ .Capabilities.KubeVersion.Version }} is newer than the versions th
   "cluster-cidr" "set clusterCIDR"
   "configure-cloud-routes" "set configureCloudRoutes"
   "controllers" "set controllers"
+  "dashboard-allow-anonymous" "set dashboard.allowAnonymous"
+  "dashboard-bind-address" "leave it out, since the dashboard's Service needs the node's address"
+  "dashboard-port" "set dashboard.enabled and dashboard.port"
   "enable-leader-migration" "leave it out, since no supported Kubernetes has cloud loops to migrate"
   "leader-elect" "leave it out, since every replica would act without it"
   "leader-elect-resource-name" "set leaseName"

@@ -83,6 +83,13 @@ spec:
             - --leader-elect-resource-name={{ .Values.leaseName }}
             - --bind-address={{ if include "tropopause.exposesMetrics" . }}0.0.0.0{{ else }}127.0.0.1{{ end }}
             - --secure-port={{ int .Values.port }}
+            {{- if .Values.dashboard.enabled }}
+            - --dashboard-bind-address=0.0.0.0
+            - --dashboard-port={{ int .Values.dashboard.port }}
+            {{- if .Values.dashboard.allowAnonymous }}
+            - --dashboard-allow-anonymous
+            {{- end }}
+            {{- end }}
             {{- range .Values.extraArgs }}
             - {{ toJson . }}
             {{- end }}
@@ -105,6 +112,9 @@ spec:
           {{- end }}
           ports:
             - {name: https, containerPort: {{ int .Values.port }}, hostPort: {{ int .Values.port }}}
+            {{- if .Values.dashboard.enabled }}
+            - {name: dashboard, containerPort: {{ int .Values.dashboard.port }}, hostPort: {{ int .Values.dashboard.port }}}
+            {{- end }}
           {{- include "tropopause.probes" "HTTPS" | nindent 10 }}
           {{- with .Values.resources }}
           resources:

@@ -15,6 +15,13 @@
   {{- end }}
 {{- end }}
 
+{{- if .Values.dashboard.enabled }}
+  {{- $account := printf "%s-%s" .Values.name $declared.dashboard.account }}
+  {{- $accounts = append $accounts $account }}
+  {{- include "tropopause.account" (dict "root" $ "account" $account) }}
+  {{- include "tropopause.grant" (dict "root" $ "account" $account "kind" "ClusterRole" "rules" $declared.dashboard.rules) }}
+{{- end }}
+
 {{- /* These rules name the objects that the process may use. */}}
 {{- $namespaceRules := list }}
 {{- range $declared.namespaceRules }}

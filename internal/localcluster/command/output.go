@@ -35,6 +35,8 @@ type hints struct {
 	// sandboxed says that only the exec command reaches the cluster.
 	sandboxed bool
 	walk      *walk.Result
+	// dashboard is a link, if there is one.
+	dashboard string
 }
 
 func (h hints) String() string {
@@ -56,7 +58,11 @@ func (h hints) String() string {
 		lines = append(lines, kubectl+" -n "+h.walk.Namespace+" get deployments,services,pods,pvc", curl+" "+h.walk.URL)
 	}
 	lines = append(lines, quote(self)+" cloud list"+dirFlag)
-	return "\nThe cluster is up. In another terminal, try:\n\n  " + strings.Join(lines, "\n  ") + "\n\nPress Ctrl-C to stop it.\n"
+	text := "\nThe cluster is up. In another terminal, try:\n\n  " + strings.Join(lines, "\n  ")
+	if h.dashboard != "" {
+		text += "\n\nOr open the dashboard. Its certificate is this cluster's own, so the browser will ask you to accept it:\n\n" + h.dashboard
+	}
+	return text + "\n\nPress Ctrl-C to stop it.\n"
 }
 
 var plainWord = regexp.MustCompile(`^[\w./@:+-]+$`)

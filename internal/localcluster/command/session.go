@@ -38,6 +38,9 @@ func (s session) run(ctx context.Context, plan localcluster.Plan, out io.Writer)
 	if plan.Spec.Spec.Nodes.Real {
 		w.Busybox, h.sandboxed = realnode.BusyboxImage, true
 	}
+	if h.dashboard, err = cluster.DashboardLink(ctx); err != nil {
+		return errors.Join(unlessInterrupted(ctx, err), cluster.Stop())
+	}
 	err = s.use(ctx, cluster, w, func(result *walk.Result) {
 		h.walk = result
 		_, _ = io.WriteString(out, h.String())

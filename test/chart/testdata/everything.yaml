@@ -56,3 +56,7 @@ monitoring:
   alerts: true
   labels:
     release: prometheus
+dashboard:
+  enabled: true
+  port: 10388
+  allowAnonymous: true
