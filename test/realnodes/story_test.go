@@ -33,6 +33,7 @@ func TestTheChartOnANewCluster(t *testing.T) {
 	step(t, "traffic goes on while the DaemonSet rolls", s.rollManager)
 	step(t, "volumes grow, move and go", s.useVolumes)
 	step(t, "killing the leader loses no work", s.killLeader)
+	step(t, "plan, doctor and orphans run in the manager's pod", s.inspectFromAPod)
 	step(t, "a stuck loop gets its container restarted", s.stickLoop)
 	step(t, "a Node follows its instance", s.endInstance)
 	step(t, "an upgrade disturbs nothing", s.upgradeChart)

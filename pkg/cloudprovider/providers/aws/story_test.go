@@ -154,6 +154,9 @@ func TestASwapWritesNothingToAWS(t *testing.T) {
 	ctx, machine := t.Context(), s.cloud.Launch(1)[0]
 	node := machine.Node()
 	node.Spec.PodCIDR = "10.244.1.0/24"
+	node.Status.Addresses = []v1.NodeAddress{
+		{Type: v1.NodeInternalIP, Address: machine.PrivateIP}, {Type: v1.NodeInternalDNS, Address: node.Name}, {Type: v1.NodeHostName, Address: node.Name},
+	}
 	s.SetReady(s.Nodes.Create(node).Name, v1.ConditionTrue)
 	looptest.Must(s.cloud.EC2.CreateTags(ctx, &ec2.CreateTagsInput{Resources: []string{s.cloud.MainTable}, Tags: account.Tags(s.cloud.ClusterTags()).EC2()}))(t)
 	looptest.Must(s.cloud.EC2.ModifyInstanceAttribute(ctx, &ec2.ModifyInstanceAttributeInput{InstanceId: &machine.ID, SourceDestCheck: &ec2types.AttributeBooleanValue{Value: new(false)}}))(t)
@@ -177,7 +180,12 @@ func TestASwapWritesNothingToAWS(t *testing.T) {
 
 	s.cloud.AllowOnly(iam.Official())
 	s.Install("cloud-controller-manager", cloudlooptest.AWSRole()...)
-	s.Manage("cloud-controller-manager", append(s.flags(s.cloud.Config()), "--use-service-account-credentials", "--v=2")...)
+	s.MarkRouted(node.Name)
+	flags := append(s.flags(s.cloud.Config()), "--use-service-account-credentials", "--v=2")
+	if planned := s.inspector("cloud-controller-manager", flags...).Plan(0); len(planned.Warnings) == 0 {
+		t.Errorf("the plan does not tell of the settings that stay ignored: %+v", planned)
+	}
+	s.Manage("cloud-controller-manager", flags...)
 	s.WaitForCondition("classic", "ReadyWithWarnings", "aws-load-balancer-scheme")
 	s.WaitForCondition("network", "ReadyWithWarnings", "healthcheck-timeout is not applied")
 	s.Eventually("routes and balancers have been swept three times", func() error {

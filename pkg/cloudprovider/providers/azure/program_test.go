@@ -26,7 +26,7 @@ import (
 	"github.com/tropopause/tropopause/test/armsim"
 )
 
-const clusterName = "prod"
+const clusterName, account = "prod", "azure-cloud-controller-manager"
 
 func TestMain(m *testing.M) { os.Exit(ccmtest.Run(m)) }
 
@@ -50,14 +50,17 @@ func (s *stage) writeConfig(changes ...map[string]any) string {
 	return s.Write("azure.json", string(s.cloud.Config(changes...)))
 }
 
-// manage runs the program with each loop under its own account and only the roles that it prints.
-func (s *stage) manage(flags ...string) (stop func() string) {
-	flags = append([]string{
+func (s *stage) flags(more ...string) []string {
+	return append([]string{
 		"--cloud-provider=azure", "--cloud-config=" + s.writeConfig(), "--cluster-name=" + clusterName, "--cluster-cidr=10.244.0.0/16",
 		"--allocate-node-cidrs", "--use-service-account-credentials", "--service-account-prefix=azure-",
-	}, flags...)
-	s.Grant(flags...)
-	return s.Manage("azure-cloud-controller-manager", flags...)
+	}, more...)
+}
+
+// manage runs the program with each loop under its own account and only the roles that it prints.
+func (s *stage) manage(more ...string) (stop func() string) {
+	s.Grant(s.flags(more...)...)
+	return s.Manage(account, s.flags(more...)...)
 }
 
 // register adds Nodes as the official node manager leaves them.

@@ -146,6 +146,9 @@ func TestASwapWritesNothingToAzure(t *testing.T) {
 			"addressPrefix": fmt.Sprintf("10.244.%d.0/24", i), "nextHopType": "VirtualAppliance", "nextHopIpAddress": m.IPv4,
 		}})
 	}
+	for _, m := range all {
+		s.MarkRouted(m.Name)
+	}
 	s.cloud.Seed(s.cloud.RouteTable, armsim.Object{"properties": armsim.Object{"routes": table}})
 
 	web, db := s.AddService("web", "azure-load-balancer-mode", "__auto__"), s.AddService("db", "azure-load-balancer-internal", "true")
@@ -165,9 +168,13 @@ func TestASwapWritesNothingToAzure(t *testing.T) {
 	official.Allow(500, "IPv4_d39272f7f57ed937951650d93992ad77", "Tcp", "Internet", "80", s.address("web"))
 
 	s.Install("cloud-controller-manager", cloudlooptest.AzureRole()...)
-	s.Manage("cloud-controller-manager", "--cloud-provider=azure", "--cloud-config="+s.writeConfig(), "--cluster-name="+clusterName, "--controllers=*",
+	flags := []string{
+		"--cloud-provider=azure", "--cloud-config=" + s.writeConfig(), "--cluster-name=" + clusterName, "--controllers=*",
 		"--allocate-node-cidrs=true", "--configure-cloud-routes=true", "--cluster-cidr=10.244.0.0/16", "--route-reconciliation-period=500ms",
-		"--node-status-update-frequency=500ms", "--enable-dynamic-reloading=true", "--leader-elect=true", "--v=2")
+		"--node-status-update-frequency=500ms", "--enable-dynamic-reloading=true", "--leader-elect=true", "--v=2",
+	}
+	s.inspector("cloud-controller-manager", flags...).Plan(0)
+	s.Manage("cloud-controller-manager", flags...)
 	s.WaitForCondition("web", "Ready", "")
 	s.WaitForCondition("db", "Ready", "")
 	s.Eventually("Nodes, routes and balancers have been swept three times", func() error {
