@@ -4,6 +4,7 @@ package dashboard
 
 import (
 	"context"
+	"crypto/tls"
 	"fmt"
 	"net"
 	"time"
@@ -69,7 +70,8 @@ func Start(ctx context.Context, listener net.Listener, subject Subject, allowAno
 	if !allowAnonymous {
 		h.gate = newGate(client, clock.RealClock{})
 	}
-	serving := server.SecureServingInfo{Listener: listener, Cert: certificate}
+	// With only the newest TLS, no flag for the manager's other port can be stricter.
+	serving := server.SecureServingInfo{Listener: listener, Cert: certificate, MinTLSVersion: tls.VersionTLS13}
 	if _, _, err := serving.Serve(h, time.Second, ctx.Done()); err != nil {
 		return err
 	}

@@ -80,6 +80,8 @@ func situations() map[string]situation {
 		"a hold in an older outage": of("Not ready/Routed; warning n: kubelet", silent, warning(40, "n", reasonHeld)),
 		"a hold of a namesake":      of("Not ready/Routed; warning n: kubelet", silent, with(warning(5, "n", reasonHeld), func(e *v1.Event) { e.InvolvedObject.UID = "old" })),
 		"the cloud does not answer": of("Not ready/Routed; error n: event", silent, warning(1, "n", "InstanceCheckFailed")),
+		"the cloud answers again":   of("Not ready/Routed; warning n: kubelet", silent, warning(25, "n", "InstanceCheckFailed")),
+		"a hold is not repeated":    of("Not ready/Routed; warning n: kubelet", silent, warning(25, "n", reasonHeld)),
 		"no route":                  of("Ready/No route; error n: table", aNode(60, yes, yes)),
 		"no route for a new Node":   of("Ready/No route; error n: table", aNode(1, yes, yes), warning(0, "n", reasonRouteFailed)),
 		"no range":                  of("Ready/No pod range; error n: event", aNode(60, yes, ""), warning(1, "n", "CIDRNotAvailable")),
@@ -118,6 +120,10 @@ func situations() map[string]situation {
 		"an orphan":              of("warning disk: event; held disk", warning(35, "disk", reasonOrphanFound), warning(4, "disk", reasonOrphanFound)),
 		"a deleted orphan":       of("", warning(5, "disk", reasonOrphanFound), normal(1, "disk", reasonOrphanDeleted)),
 		"an orphan has vanished": of("", warning(50, "disk", reasonOrphanFound)),
+		"a tenant's orphan":      of("", with(warning(1, "disk", reasonOrphanFound), writtenIn("tenant", "tenant"))),
+		"a tenant's disguise":    of("", with(warning(1, "disk", reasonOrphanFound), writtenIn("tenant", metav1.NamespaceSystem))),
+		"a tenant's warning":     of("warning tenant/disk: event", with(warning(1, "disk", "Odd"), writtenIn("tenant", "tenant"))),
+		"a tenant's hold":        of("Not ready/Routed; warning n: kubelet", silent, with(warning(1, "n", reasonHeld), writtenIn("tenant", "tenant"))),
 		"a vendor's warning":     of("warning disk: event", warning(1, "disk", "Odd"), warning(2, "disk", "Odder")),
 		"a stranger's warning":   of("", with(warning(1, "disk", "Odd"), func(e *v1.Event) { e.Source.Component = "" })),
 	}
@@ -207,6 +213,21 @@ func TestAFloodOfLongWarningsIsBoundedAndHidesNoRepair(t *testing.T) {
 	}
 	if want := []loop{{Name: "loop", Warnings: 2 * maxActivity}, {Name: "silent"}}; !slices.Equal(s.Loops, want) {
 		t.Errorf("the loops are %+v, want %+v", s.Loops, want)
+	}
+}
+
+// The API server puts no limit on these fields.
+func TestAnEventIsSmallWhateverItHolds(t *testing.T) {
+	long := strings.Repeat("a", 1<<20)
+	e := with(warning(1, "disk", "Odd"), func(e *v1.Event) {
+		e.Type, e.Reason, e.Message = long, long, long
+		e.InvolvedObject = v1.ObjectReference{Kind: long, Name: long, UID: types.UID(long), FieldPath: long}
+	})
+	for _, source := range []string{"source", long} {
+		e.Source.Component = source
+		if kept, _ := newTrimmer(subject).event(e); kept.Size() > 10*maxMessageBytes {
+			t.Errorf("%d bytes are kept of an event from %.10s", kept.Size(), source)
+		}
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 )
@@ -37,9 +38,10 @@ func (d *description) indexEvents(events []*v1.Event) {
 }
 
 // lastWarning returns nil if the object has had none with these reasons since the given time.
-func (d *description) lastWarning(object types.UID, since time.Time, reasons ...string) *v1.Event {
-	for _, e := range d.eventsOf[object] {
-		if slices.Contains(reasons, e.Reason) && !e.LastTimestamp.Time.Before(since) {
+func (d *description) lastWarning(object metav1.Object, since time.Time, reasons ...string) *v1.Event {
+	for _, e := range d.eventsOf[object.GetUID()] {
+		// Whoever may write events in one namespace must not speak for an object outside it.
+		if e.InvolvedObject.Namespace == object.GetNamespace() && slices.Contains(reasons, e.Reason) && !e.LastTimestamp.Time.Before(since) {
 			return e
 		}
 	}
@@ -53,9 +55,13 @@ func (d *description) eventsWithin(age time.Duration) []*v1.Event {
 	return d.events
 }
 
-// nameOf leaves out the namespace of what is only in the cloud, which is just where its events go.
+// onlyInCloud knows such a thing by where the loops put its events.
+func onlyInCloud(about v1.ObjectReference) bool {
+	return about.UID == "" && about.Namespace == metav1.NamespaceSystem
+}
+
 func nameOf(about v1.ObjectReference) string {
-	if about.UID == "" {
+	if onlyInCloud(about) {
 		return about.Name
 	}
 	return qualified(about.Namespace, about.Name)
@@ -65,7 +71,7 @@ func (d *description) addOrphans() {
 	settled := sets.New[v1.ObjectReference]()
 	for _, e := range d.eventsWithin(orphanLifetime) {
 		about := e.InvolvedObject
-		if settled.Has(about) || e.Reason != reasonOrphanFound && e.Reason != reasonOrphanDeleted {
+		if !onlyInCloud(about) || settled.Has(about) || e.Reason != reasonOrphanFound && e.Reason != reasonOrphanDeleted {
 			continue
 		}
 		if settled.Insert(about); e.Reason == reasonOrphanFound {

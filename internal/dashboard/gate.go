@@ -1,8 +1,10 @@
 package dashboard
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"time"
@@ -12,6 +14,7 @@ import (
 	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/klog/v2"
 	"k8s.io/utils/clock"
@@ -97,8 +100,7 @@ func (g *gate) judge(ctx context.Context, key, token string) error {
 func (g *gate) review(ctx context.Context, token string) (verdict, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	identity, err := g.client.AuthenticationV1().TokenReviews().Create(ctx,
-		&authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: token}}, metav1.CreateOptions{})
+	identity, err := g.identify(ctx, token)
 	if err != nil {
 		return verdict{}, err
 	}
@@ -119,4 +121,20 @@ func (g *gate) review(ctx context.Context, token string) (verdict, error) {
 	}
 	return verdict{refusal: &refusal{http.StatusForbidden, fmt.Sprintf(
 		"%s may not view the dashboard. Bind it to a ClusterRole that allows get on the non-resource URL %s.", user.Username, ViewPath)}}, nil
+}
+
+// identify streams the review both ways. At -v=8 client-go logs any other body, and both have the token.
+func (g *gate) identify(ctx context.Context, token string) (*authenticationv1.TokenReview, error) {
+	review := &authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: token}}
+	question, err := json.Marshal(review)
+	if err != nil {
+		return nil, err
+	}
+	answer, err := g.client.AuthenticationV1().RESTClient().Post().Resource("tokenreviews").
+		SetHeader("Content-Type", runtime.ContentTypeJSON).SetHeader("Accept", runtime.ContentTypeJSON).Body(bytes.NewReader(question)).Stream(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer answer.Close()
+	return review, json.NewDecoder(answer).Decode(review)
 }

@@ -7,10 +7,12 @@ import (
 	"slices"
 	"sync"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
+	"k8s.io/utils/ptr"
 )
 
 type object interface {
@@ -30,6 +32,8 @@ type mirror[T object] struct {
 	objects map[cache.ObjectName]T
 	loaded  bool
 	failure error
+	// watching says that a watch is open, and streaming that it has yet to deliver its list.
+	watching, streaming bool
 }
 
 type listWatcher[List runtime.Object] interface {
@@ -49,7 +53,16 @@ func startMirror[T object, List runtime.Object](ctx context.Context, resource st
 		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
 			options.FieldSelector = selector
 			changes, err := client.Watch(ctx, options)
-			return changes, m.note(err)
+			streaming := ptr.Deref(options.SendInitialEvents, false)
+			if streaming && apierrors.IsInvalid(err) {
+				// This API server streams no lists, so the reflector goes on to ask for a plain one.
+				return nil, err
+			}
+			if err := m.note(err); err != nil {
+				return nil, err
+			}
+			m.setWatching(true, streaming)
+			return endingWatch{changes, sync.OnceFunc(func() { m.setWatching(false, false) })}, nil
 		},
 	}
 	var kind T
@@ -64,16 +77,36 @@ func (m *mirror[T]) note(err error) error {
 	return err
 }
 
+func (m *mirror[T]) setWatching(watching, streaming bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.watching, m.streaming = watching, streaming
+}
+
+// endingWatch tells when the reflector is done with it. A watch can end with no error
+// from any call, and the reflector may then wait a minute before it lists again.
+type endingWatch struct {
+	watch.Interface
+	ended func()
+}
+
+func (w endingWatch) Stop() {
+	w.ended()
+	w.Interface.Stop()
+}
+
 // progress is how far a set of mirrors can be trusted.
 type progress struct {
-	loading  bool
-	failures []string
+	// loading means that one has no objects yet, and behind that one hears of no changes.
+	loading, behind bool
+	failures        []string
 }
 
 func (m *mirror[T]) read(p *progress) []T {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	p.loading = p.loading || !m.loaded
+	p.behind = p.behind || !m.watching || m.streaming
 	if m.failure != nil {
 		p.failures = append(p.failures, fmt.Sprintf("Reading %s: %v", m.resource, m.failure))
 	}
@@ -111,7 +144,7 @@ func (m *mirror[T]) Replace(all []any, _ string) error {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.objects, m.loaded = objects, true
+	m.objects, m.loaded, m.streaming = objects, true, false
 	return nil
 }
 

@@ -89,10 +89,14 @@ func (o *observer) latest() (*encoded, error) {
 	if p.loading && len(p.failures) > 0 {
 		return nil, errors.New(strings.Join(p.failures, "\n"))
 	} else if p.loading {
-		return nil, &refusal{http.StatusAccepted, "Reading the cluster."}
+		return nil, stillReading()
 	}
 	if seen.lease, seen.leaseErr = o.readLease(); seen.leaseErr != nil {
 		p.failures = append(p.failures, fmt.Sprintf("Reading the lease: %v", seen.leaseErr))
+	}
+	// With no failure to show beside them, old objects would pass for current ones.
+	if p.behind && len(p.failures) == 0 {
+		return nil, stillReading()
 	}
 	view := describe(o.subject, seen, o.clock.Now())
 	view.Stale = p.failures
@@ -100,6 +104,8 @@ func (o *observer) latest() (*encoded, error) {
 	s.last, s.lastAt = next, o.clock.Now()
 	return next, err
 }
+
+func stillReading() error { return &refusal{http.StatusAccepted, "Reading the cluster."} }
 
 func (o *observer) startSession() *session {
 	ctx, stop := context.WithCancel(o.lifetime)

@@ -1,6 +1,7 @@
 package dashboard
 
 import (
+	"cmp"
 	"fmt"
 	"testing"
 	"time"
@@ -83,10 +84,17 @@ func warning(age int, name, reason string) *v1.Event {
 	if kind := map[string]string{"n": "Node", "s": "Service", "c": "PersistentVolumeClaim", "v": "PersistentVolume"}[name]; kind != "" {
 		about = v1.ObjectReference{Kind: kind, Name: name, UID: types.UID(name)}
 	}
+	meta := named(fmt.Sprint(name, reason, age), age)
+	meta.Namespace = cmp.Or(about.Namespace, metav1.NamespaceDefault)
 	return &v1.Event{
-		ObjectMeta: named(fmt.Sprint(name, reason, age), age), InvolvedObject: about, Source: v1.EventSource{Component: "source"},
+		ObjectMeta: meta, InvolvedObject: about, Source: v1.EventSource{Component: "source"},
 		Type: v1.EventTypeWarning, Reason: reason, Message: "event", Count: 1, FirstTimestamp: ago(age), LastTimestamp: ago(age),
 	}
+}
+
+// writtenIn moves an event to a namespace, and says that its object is in another or the same.
+func writtenIn(namespace, ofObject string) func(*v1.Event) {
+	return func(e *v1.Event) { e.Namespace, e.InvolvedObject.Namespace = namespace, ofObject }
 }
 
 func normal(age int, name, reason string) *v1.Event {

@@ -1,12 +1,17 @@
 package dashboard
 
 import (
+	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -17,6 +22,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/klog/v2"
+	"k8s.io/klog/v2/textlogger"
 	clocktesting "k8s.io/utils/clock/testing"
 
 	"github.com/tropopause/tropopause/internal/looptest"
@@ -32,6 +40,8 @@ type bench struct {
 	reviews, watches atomic.Int32
 	// broken makes requests fail if their path has it.
 	broken atomic.Pointer[string]
+	// answer replies in the API server's place, unless it returns nil.
+	answer atomic.Pointer[func(*http.Request) *http.Response]
 }
 
 type roundTripper func(*http.Request) (*http.Response, error)
@@ -53,6 +63,11 @@ func (b *bench) tap(next http.RoundTripper) http.RoundTripper {
 	return roundTripper(func(r *http.Request) (*http.Response, error) {
 		if part := b.broken.Load(); part != nil && strings.Contains(r.URL.Path, *part) {
 			return nil, errors.New("out of order")
+		}
+		if answer := b.answer.Load(); answer != nil {
+			if response := (*answer)(r); response != nil {
+				return response, nil
+			}
 		}
 		if strings.HasSuffix(r.URL.Path, "/tokenreviews") {
 			b.reviews.Add(1)
@@ -211,6 +226,120 @@ func TestAPartialOrOldViewSaysSo(t *testing.T) {
 	b.broken.Store(nil)
 	if body := b.await("", http.StatusOK, "Nobody holds the lease").Body.String(); strings.Contains(body, "stale") {
 		t.Errorf("it is still stale: %s", body)
+	}
+}
+
+func reply(status int, body io.ReadCloser) *http.Response {
+	return &http.Response{StatusCode: status, Header: http.Header{"Content-Type": {"application/json"}}, Body: body}
+}
+
+func failure(status int, reason metav1.StatusReason) string {
+	return fmt.Sprintf(`{"kind":"Status","apiVersion":"v1","status":"Failure","code":%d,"reason":%q}`, status, reason)
+}
+
+// refuseToStream is the answer of an API server that has the feature WatchList off.
+func refuseToStream() *http.Response {
+	return reply(http.StatusUnprocessableEntity, io.NopCloser(strings.NewReader(failure(http.StatusUnprocessableEntity, metav1.StatusReasonInvalid))))
+}
+
+// An API server that has restarted accepts the watch, and then ends it.
+func TestACacheWhoseWatchHasEndedIsNotPassedOffAsCurrent(t *testing.T) {
+	b := newBench(t)
+	b.handler.gate = nil
+	b.addNode("first")
+	var relist atomic.Bool
+	changes, server := io.Pipe()
+	watching, resume := make(chan struct{}, 1), make(chan struct{})
+	b.answer.Store(new(func(r *http.Request) *http.Response {
+		switch query := r.URL.Query(); {
+		case !strings.HasSuffix(r.URL.Path, "/nodes"):
+		case relist.Load():
+			select {
+			case <-resume:
+			case <-r.Context().Done():
+			}
+		case query.Has("sendInitialEvents"):
+			return refuseToStream()
+		case query.Has("watch"):
+			watching <- struct{}{}
+			return reply(http.StatusOK, changes)
+		}
+		return nil
+	}))
+	b.await("", http.StatusOK, "first")
+	<-watching
+	relist.Store(true)
+	looptest.Must(fmt.Fprintf(server, `{"type":"ERROR","object":%s}`, failure(http.StatusGone, metav1.StatusReasonExpired)))(t)
+	b.addNode("second")
+	b.await("", http.StatusAccepted, "Reading the cluster")
+	b.broken.Store(new("/leases"))
+	b.await("", http.StatusOK, `"stale":["Reading the lease: `)
+	b.broken.Store(nil)
+	close(resume)
+	b.await("", http.StatusOK, "second")
+}
+
+func TestAnAPIServerThatStreamsNoListsIsNoFailure(t *testing.T) {
+	b := newBench(t)
+	b.handler.gate = nil
+	b.addNode("first")
+	listing, resume := make(chan struct{}), make(chan struct{})
+	announce := sync.OnceFunc(func() { close(listing) })
+	b.answer.Store(new(func(r *http.Request) *http.Response {
+		if r.URL.Query().Has("sendInitialEvents") {
+			return refuseToStream()
+		}
+		if strings.HasSuffix(r.URL.Path, "/nodes") {
+			announce()
+			<-resume
+		}
+		return nil
+	}))
+	b.ask("")
+	<-listing
+	if w := b.ask(""); w.Code != http.StatusAccepted {
+		t.Errorf("while the Nodes are listed, the answer is %d %s", w.Code, w.Body)
+	}
+	close(resume)
+	b.await("", http.StatusOK, "first")
+}
+
+func TestNoVerbosityLogsAToken(t *testing.T) {
+	b := newBench(t)
+	b.letIn()
+	token := b.newAccount("kim")
+	var log strings.Builder
+	ctx := klog.NewContext(t.Context(), textlogger.NewLogger(textlogger.NewConfig(textlogger.Verbosity(10), textlogger.Output(&log))))
+	b.Eventually("the token is admitted", func() error {
+		b.clock.Step(verdictLifetime)
+		return b.handler.gate.admit(ctx, token)
+	})
+	b.broken.Store(new("tokenreviews"))
+	b.clock.Step(verdictLifetime)
+	if err := b.handler.gate.admit(ctx, token); err == nil || !strings.Contains(log.String(), "out of order") {
+		t.Errorf("a review that fails gives %v, and is not in the log", err)
+	}
+	// A binary body is logged in rows of 16 bytes.
+	for piece := range slices.Chunk([]byte(token[:len(token)/8*8]), 8) {
+		if strings.Contains(log.String(), string(piece)) {
+			t.Fatalf("the log has %s, from the token", piece)
+		}
+	}
+}
+
+// No --tls-min-version or --tls-cipher-suites can then be stricter than the dashboard.
+func TestOnlyTLS13IsServed(t *testing.T) {
+	listener, unconnected := looptest.Must(net.Listen("tcp", "127.0.0.1:0"))(t), subject
+	unconnected.Config = func(string) (*rest.Config, error) { return &rest.Config{Host: listener.Addr().String()}, nil }
+	looptest.Must(0, Start(t.Context(), listener, unconnected, false))(t)
+	for version, want := range map[uint16]bool{tls.VersionTLS12: false, tls.VersionTLS13: true} {
+		connection, err := tls.Dial("tcp", listener.Addr().String(), &tls.Config{MaxVersion: version, InsecureSkipVerify: true})
+		if err == nil {
+			looptest.Must(0, connection.Close())(t)
+		}
+		if (err == nil) != want {
+			t.Errorf("%s gives the error %v", tls.VersionName(version), err)
+		}
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	volumehelpers "k8s.io/component-helpers/storage/volume"
 )
 
@@ -106,18 +107,17 @@ func (t trimmer) attachment(a *storagev1.VolumeAttachment) (*storagev1.VolumeAtt
 }
 
 func (t trimmer) event(e *v1.Event) (*v1.Event, bool) {
-	about := e.InvolvedObject
-	kept := &v1.Event{
-		ObjectMeta:     identity(e.ObjectMeta),
-		InvolvedObject: v1.ObjectReference{Kind: about.Kind, Namespace: about.Namespace, Name: about.Name, UID: about.UID},
-		Source:         v1.EventSource{Component: e.Source.Component},
-		Type:           e.Type, Reason: e.Reason, Count: e.Count, FirstTimestamp: e.FirstTimestamp, LastTimestamp: e.LastTimestamp,
+	about, kept := e.InvolvedObject, &v1.Event{ObjectMeta: identity(e.ObjectMeta)}
+	// The API server lets an event name an object in another namespace, which no loop's does.
+	if _, ours := t.loops[e.Source.Component]; !ours || about.Namespace != "" && about.Namespace != e.Namespace {
+		return kept, false
 	}
-	_, ours := t.loops[e.Source.Component]
-	if ours {
-		kept.Message = shorten(e.Message)
+	kept.InvolvedObject = v1.ObjectReference{
+		Kind: shorten(about.Kind), Namespace: about.Namespace, Name: shorten(about.Name), UID: types.UID(shorten(string(about.UID))),
 	}
-	return kept, ours
+	kept.Source.Component, kept.Type, kept.Reason, kept.Message = e.Source.Component, shorten(e.Type), shorten(e.Reason), shorten(e.Message)
+	kept.Count, kept.FirstTimestamp, kept.LastTimestamp = e.Count, e.FirstTimestamp, e.LastTimestamp
+	return kept, true
 }
 
 func identity(m metav1.ObjectMeta) metav1.ObjectMeta {

@@ -91,5 +91,9 @@ func TestAnAnonymousPageOutlivesItsManager(t *testing.T) {
 	b.shows("#nodes", "second")
 	b.shows("#connection", "Live")
 	b.want(`$("#stale").textContent`, "")
+
+	// The machine wakes an hour later, and its request hangs.
+	b.eval(`fetch = () => new Promise(() => {}), Date.now = ((now) => () => now() + 3600e3)(Date.now), document.dispatchEvent(new Event("visibilitychange"))`)
+	b.shows("#connection", "Catching up")
 	b.wantNoScriptError()
 }

@@ -9,6 +9,8 @@ const pollMillis = 2000;
 const loadingPollMillis = 300;
 // One failure is usually a replica that is restarting, and the next request reaches another.
 const toleratedFailures = 1;
+// Data is not live if nothing has confirmed it for this long, whatever the reason.
+const liveMillis = 5 * pollMillis;
 
 const filter = /** @type {HTMLInputElement} */ (byID("filter"));
 const tokenField = /** @type {HTMLInputElement} */ (byID("token"));
@@ -17,12 +19,15 @@ const tokenField = /** @type {HTMLInputElement} */ (byID("token"));
 let latest;
 let failures = 0;
 let timer = 0;
+let overdue = 0;
 // An answer to an earlier request, made with another token, is dropped.
 let generation = 0;
 
 async function poll() {
   clearTimeout(timer);
   const asked = ++generation;
+  clearTimeout(overdue);
+  if (latest) overdue = setTimeout(showCatchingUp, latest.confirmed + liveMillis - now());
   const answer = await ask(latest?.tag ?? "");
   if (asked !== generation) return;
   if (answer.kind === "denied") {
@@ -34,6 +39,7 @@ async function poll() {
   failures = answer.kind === "failed" ? failures + 1 : 0;
   if (answer.kind === "snapshot") latest = { snapshot: answer.snapshot, tag: answer.tag, confirmed: now() };
   if (answer.kind === "unchanged" && latest) latest.confirmed = now();
+  if (answer.kind === "snapshot" || answer.kind === "unchanged") clearTimeout(overdue);
 
   if (!latest) {
     showNotice(answer.kind === "failed" ? answer.message : "");
@@ -43,10 +49,7 @@ async function poll() {
   showCluster(latest.snapshot, filter.value);
   if (answer.kind === "failed") {
     if (failures > toleratedFailures) showFreshness([answer.message], latest.confirmed);
-  } else if (answer.kind === "loading") {
-    // This replica has only now begun to look. What another said stays up meanwhile.
-    if (now() - latest.confirmed > 5 * pollMillis) showConnection("busy", "Catching up");
-  } else {
+  } else if (answer.kind !== "loading") {
     showFreshness(latest.snapshot.stale ?? []);
   }
 }
@@ -64,6 +67,11 @@ function show(part) {
  */
 function showConnection(level, label) {
   patch(byID("connection"), h("span", { class: `state ${level}` }, label));
+}
+
+/** What was last known stays up meanwhile. A page that is stale already says more. */
+function showCatchingUp() {
+  if (latest && !byID("cluster").classList.contains("stale")) showConnection("busy", "Catching up");
 }
 
 /** @param {string} failure Empty while all is well. */
