@@ -6,6 +6,7 @@
 package dashboard_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -20,6 +21,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/tropopause/tropopause/internal/looptest"
+	"github.com/tropopause/tropopause/internal/programs"
 	"github.com/tropopause/tropopause/internal/sandbox"
 )
 
@@ -40,14 +42,18 @@ func TestMain(m *testing.M) {
 	if err == nil {
 		return
 	}
-	if _, ran := errors.AsType[*exec.ExitError](err); !ran {
-		fmt.Fprintln(os.Stderr, "making namespaces, which needs root:", err)
-	}
+	fmt.Fprintln(os.Stderr, err)
 	os.Exit(1)
 }
 
 // runIsolated also gives the tests a PID namespace, so that no part of a browser outlives them.
 func runIsolated() error {
+	// Nothing can be fetched from inside.
+	for _, name := range []string{"kube-apiserver", "kubectl", "helm"} {
+		if _, err := programs.Find(context.Background(), name, os.Stderr); err != nil {
+			return err
+		}
+	}
 	// The parent-death signal fires when the forking thread ends.
 	runtime.LockOSThread()
 	child := exec.Command("/proc/self/exe", os.Args[1:]...)
@@ -57,7 +63,10 @@ func runIsolated() error {
 	child.SysProcAttr = &syscall.SysProcAttr{
 		Cloneflags: syscall.CLONE_NEWNET | syscall.CLONE_NEWPID | syscall.CLONE_NEWUTS, Unshareflags: syscall.CLONE_NEWNS, Pdeathsig: syscall.SIGKILL,
 	}
-	return child.Run()
+	if err := child.Start(); err != nil {
+		return fmt.Errorf("making namespaces, which needs root: %w", err)
+	}
+	return child.Wait()
 }
 
 func furnish() error {
