@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -231,21 +232,33 @@ func TestAnEventIsSmallWhateverItHolds(t *testing.T) {
 	}
 }
 
-// BenchmarkSnapshot is the work of one refresh that finds a change.
+// BenchmarkSnapshot is the work of one refresh that finds a change, and the size of the cache that it reads.
 func BenchmarkSnapshot(b *testing.B) {
 	for _, size := range []int{500, 5000} {
+		before := heapInUse()
 		var nodes []any
 		for i := range size {
 			nodes = append(nodes, with(aNode(60, yes, no), func(n *v1.Node) {
 				n.ObjectMeta = named(fmt.Sprint("node-", i), 60)
+				n.Labels = map[string]string{v1.LabelTopologyZone: fmt.Sprint("zone-", i%3), v1.LabelInstanceTypeStable: "small"}
+				n.Status.Addresses = []v1.NodeAddress{{Type: v1.NodeInternalIP, Address: fmt.Sprintf("172.16.%d.%d", i/256, i%256)}}
 				n.Spec = v1.NodeSpec{ProviderID: fmt.Sprintf("cloud://zone/i-%017x", i*7919), PodCIDRs: []string{fmt.Sprintf("10.%d.%d.0/24", i/256, i%256)}}
 			}))
 		}
 		seen := cached(nodes...)
+		held := heapInUse() - before
 		b.Run(fmt.Sprint(size), func(b *testing.B) {
 			for b.Loop() {
 				b.ReportMetric(float64(len(looptest.Must(encode(describe(subject, seen, noon), nil))(b).zipped)), "bytes-sent")
 			}
+			b.ReportMetric(held, "bytes-cached")
 		})
 	}
+}
+
+func heapInUse() float64 {
+	runtime.GC()
+	var stats runtime.MemStats
+	runtime.ReadMemStats(&stats)
+	return float64(stats.HeapAlloc)
 }
