@@ -48,5 +48,5 @@ func TestTheDashboardsRightsAreTheProgramsAndAViewers(t *testing.T) {
 	if diff := cmp.Diff(asked.grants(t), all.grants(t)); diff != "" {
 		t.Errorf("rights (-program +chart):\n%s", diff)
 	}
-	wantText(t, strings.Join(asked.grants(t), "\n"), "kube-system/tropopause-cloud-dashboard {Verb:watch Group: Resource:events")
+	wantText(t, strings.Join(asked.grants(t), "\n"), "kube-system/tropopause-cloud-dashboard watch events")
 }
