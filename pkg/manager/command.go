@@ -10,13 +10,10 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-	utilfeature "k8s.io/apiserver/pkg/util/feature"
 	cliflag "k8s.io/component-base/cli/flag"
 	"k8s.io/component-base/logs"
-	logsapi "k8s.io/component-base/logs/api/v1"
 	"k8s.io/component-base/term"
 	"sigs.k8s.io/yaml"
 
@@ -69,16 +66,6 @@ func NewCommand(m Manager) *cobra.Command {
 		cmd.AddCommand(extended)
 	}
 	return cmd
-}
-
-func (o *options) startLogging(ctx context.Context) error {
-	if _, err := logr.FromContext(ctx); err != nil {
-		logs.InitLogs()
-		if err := logsapi.ValidateAndApply(o.logging, utilfeature.DefaultFeatureGate); err != nil {
-			return fmt.Errorf("logging flags: %w", err)
-		}
-	}
-	return nil
 }
 
 func untilSignalled(ctx context.Context) (context.Context, context.CancelFunc) {

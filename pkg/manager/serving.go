@@ -12,7 +12,6 @@ import (
 	"k8s.io/apiserver/pkg/server"
 	"k8s.io/apiserver/pkg/server/mux"
 	"k8s.io/apiserver/pkg/server/routes"
-	"k8s.io/component-base/logs"
 	"k8s.io/component-base/metrics/legacyregistry"
 	"k8s.io/component-base/metrics/prometheus/slis"
 	cmapp "k8s.io/controller-manager/app"
@@ -96,7 +95,7 @@ func (r *runner) routes(stopping <-chan struct{}) http.Handler {
 	}))
 	if debugging := r.options.generic.Debugging; debugging.EnableProfiling {
 		routes.Profiling{}.Install(m)
-		routes.DebugFlags{}.Install(m, "v", routes.StringFlagPutHandler(logs.GlogSetter))
+		routes.DebugFlags{}.Install(m, "v", routes.StringFlagPutHandler(setVerbosity))
 		if debugging.EnableContentionProfiling {
 			runtime.SetBlockProfileRate(1)
 		}

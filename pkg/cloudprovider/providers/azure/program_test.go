@@ -143,3 +143,16 @@ func TestASwappedSecretIsUsedWithNoRestartAndAMalformedOneIsNot(t *testing.T) {
 		})
 	}
 }
+
+// The bodies of the requests for the loops' tokens hold those tokens.
+func TestNoVerbosityLogsABody(t *testing.T) {
+	s := newStage(t)
+	stop := s.manage("--v=10", "--vmodule=request=10")
+	s.register(s.cloud.AddVM("a"))
+	s.AddService("web")
+	s.WaitForCondition("web", "Ready", "")
+	log := stop()
+	if !strings.Contains(log, "/token") || !strings.Contains(log, "Verbosity is limited") || strings.Contains(log, " Body\"") {
+		t.Errorf("want a log with the token requests and the limit, and with no body; it has %d bodies", strings.Count(log, " Body\""))
+	}
+}
