@@ -86,19 +86,27 @@ func (b *Balancers) rehearseEnsure(ctx context.Context, service *v1.Service, nod
 		}
 		j.set(string(service.UID), step)
 	}
-	// Ensure may announce further addresses than a read shows.
-	unannounced := func(found v1.LoadBalancerIngress) bool {
-		return !slices.ContainsFunc(current.Ingress, func(shown v1.LoadBalancerIngress) bool {
-			return shown.IP == found.IP && shown.Hostname == found.Hostname
-		})
-	}
 	switch {
 	case !exists, len(current.Ingress) == 0 && (status == nil || len(status.Ingress) == 0):
 		return &v1.LoadBalancerStatus{Ingress: []v1.LoadBalancerIngress{{Hostname: Unassigned}}}, nil
-	case status != nil && slices.ContainsFunc(status.Ingress, unannounced):
-		return status.DeepCopy(), nil
+	case status == nil, len(status.Ingress) == 0:
+		return current, nil
 	}
-	return current, nil
+	// A read need not have Ensure's order.
+	place := func(found v1.LoadBalancerIngress) int {
+		return slices.IndexFunc(current.Ingress, func(shown v1.LoadBalancerIngress) bool {
+			return shown.IP == found.IP && shown.Hostname == found.Hostname
+		})
+	}
+	status = status.DeepCopy()
+	if slices.ContainsFunc(status.Ingress, func(found v1.LoadBalancerIngress) bool { return place(found) < 0 }) {
+		return status, nil
+	} else if !b.CanPlan() {
+		// Its Ensure may announce more than a read shows, and the plan says that it does not know.
+		return current, nil
+	}
+	slices.SortFunc(status.Ingress, func(x, y v1.LoadBalancerIngress) int { return place(x) - place(y) })
+	return status, nil
 }
 
 func (b *Balancers) rehearseDelete(ctx context.Context, service *v1.Service) error {

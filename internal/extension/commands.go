@@ -95,4 +95,6 @@ type Remark struct {
 	// Reason is that of an event, if there would be one.
 	Reason string
 	Err    error
+	// Waits says that nothing has failed.
+	Waits bool
 }

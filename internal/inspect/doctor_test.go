@@ -168,3 +168,21 @@ func TestAnOutageOfManyObjectsIsOneRow(t *testing.T) {
 	}
 	s.says(s.Ask("doctor"), 2, "service/default/web0 and 8 more: it has no address", "10 problems")
 }
+
+func TestALoopThatOnlyWaitsIsNoProblem(t *testing.T) {
+	s := newScene(t, "--controllers=*,-cloud-node")
+	s.hold("a_tropopause", 0)
+	s.AddNode("new", clt.Uninitialized)
+	s.Names(s.Doctor(0), doctor.Warning, "objects", "the manager waits", "something else may yet initialise")
+}
+
+func TestAServiceOfNoClassIsNotStuckForAManagerOfOne(t *testing.T) {
+	s := newScene(t, "--load-balancer-class=example.com/ours")
+	s.hold("a_tropopause", 0)
+	s.AddService("theirs")
+	s.AddService("ours", func(service *v1.Service) { service.Spec.LoadBalancerClass = new("example.com/ours") })
+	result := s.Ask("doctor")
+	if s.says(result, 0, "service/default/ours: it has no address"); strings.Contains(result.Stdout, "theirs") {
+		t.Error(result)
+	}
+}

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
@@ -44,7 +46,7 @@ type Cluster struct {
 	real *rest.Config
 }
 
-// Connect fails if the server does not answer.
+// Connect fails if the server does not answer, or cannot read.
 func Connect(ctx context.Context, m extension.Manager) (*Cluster, error) {
 	config, err := m.Config()
 	if err != nil {
@@ -61,6 +63,10 @@ func Connect(ctx context.Context, m extension.Manager) (*Cluster, error) {
 	version, err := client.ServerVersionWithContext(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("reaching the API server: %w: check --kubeconfig", err)
+	}
+	// The version needs no storage, and a manager would wait for this answer for ever.
+	if _, err := client.CoreV1().Namespaces().Get(ctx, metav1.NamespaceSystem, metav1.GetOptions{}); err != nil && !apierrors.IsForbidden(err) {
+		return nil, fmt.Errorf("the API server answers, but not with the namespace kube-system: %w: check it and its etcd", err)
 	}
 	c.Client, c.Version = client, version.GitVersion
 	return c, nil

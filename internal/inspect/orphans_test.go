@@ -1,6 +1,8 @@
 package inspect_test
 
 import (
+	"context"
+	"path"
 	"strings"
 	"testing"
 
@@ -14,6 +16,7 @@ import (
 	"github.com/tropopause/tropopause/internal/localcloud/cloudtest"
 	"github.com/tropopause/tropopause/internal/looptest"
 	"github.com/tropopause/tropopause/internal/volumetest"
+	"github.com/tropopause/tropopause/pkg/cloudprovider"
 )
 
 // estate is what a cloud holds after some years.
@@ -112,4 +115,78 @@ func TestAProviderWithNoInventoryProvesNoOrphan(t *testing.T) {
 	s := newScene(t)
 	s.Wrap = func(p clt.Provider) upstream.Interface { return clt.AsStandard(p) }
 	s.says(s.Ask("orphans"), 1, "cannot list what it made")
+}
+
+func TestADiskThatIsMarkedAsRetainedByTheTimeOfTheYesIsKept(t *testing.T) {
+	s := newScene(t)
+	e := s.abandon()
+	s.Inspector.Run = func(_ string, args ...string) inspecttest.Result {
+		return execute(t, s.Command(), answerer(func() {
+			s.Check(s.Cloud.Admin.TagDisk(t.Context(), e.lostDisk, nil, cloudapi.Tags{"tropopause.dev/retained": "true"}))
+		}), args...)
+	}
+	result, _ := s.Tell("", "orphans", "--delete")
+	s.says(result, 0, "Kept Volume "+e.lostDisk+": the cloud no longer shows it as an orphan")
+	s.holds(1, 4)
+}
+
+func TestAnAdministratorDeletesOrphansWithoutTheLoopsAccount(t *testing.T) {
+	s := newScene(t)
+	s.abandon()
+	s.becomeAdmin()
+	result, requests := s.Tell("", "orphans", "--delete", "--yes", "--service-account-prefix=uninstalled-")
+	s.says(result, 0, "Deleted Volume", "Deleted LoadBalancer")
+	for _, r := range requests {
+		if strings.HasPrefix(r.Resource, "serviceaccounts") {
+			t.Errorf("it made the request %s", r)
+		}
+	}
+}
+
+func TestATeardownDoesNotTakeYesForAClusterWhoseInstancesRun(t *testing.T) {
+	s := newScene(t)
+	e := s.abandon()
+	instance := path.Base(s.Node("a").Spec.ProviderID)
+	t.Setenv("KUBERNETES_SERVICE_HOST", "")
+	uid := string(looptest.Must(s.Client.CoreV1().Namespaces().Get(t.Context(), metav1.NamespaceSystem, metav1.GetOptions{}))(t).UID)
+	tearDown := func() inspecttest.Result {
+		result, _ := s.Tell("", "orphans", "--kubeconfig=", "--teardown="+uid, "--delete", "--yes")
+		return result
+	}
+	s.says(tearDown(), 1, "may not be gone", "1 running instance", s.Node("a").Spec.ProviderID, "leave out --yes")
+	s.Cloud.Inject(t, cloudapi.Fault{Kind: cloudapi.Fail, Operations: []cloudapi.Operation{cloudapi.OpListInstances}})
+	attachment := cloudapi.Attachment{DiskID: e.liveDisk, InstanceID: instance}
+	s.Check(s.Cloud.Admin.AttachDisk(t.Context(), attachment))
+	s.says(tearDown(), 1, "may not be gone", "1 disk attached, such as "+e.liveDisk)
+	s.Check(s.Cloud.Admin.DetachDisk(t.Context(), e.liveDisk, instance))
+	s.Cloud.Heal(t)
+	s.holds(2, 4)
+
+	// The instances of a successor are no sign of life.
+	if result := s.Ask("orphans", "--teardown=00000000-0000-0000-0000-000000000000"); result.Code != 0 || strings.Contains(result.Stdout, "may not be gone") {
+		t.Error(result)
+	}
+	s.Cloud.SetState(t, cloudapi.Instance{ID: instance}, cloudapi.Terminated)
+	s.says(tearDown(), 0, "Deleted Volume")
+	s.holds(0, 2)
+}
+
+// partial may not list one kind, and would make a repair as it lists the other.
+type partial struct {
+	clt.Provider
+	t *testing.T
+}
+
+func (p partial) ListOwned(ctx context.Context, _ string) ([]cloudprovider.Owned, error) {
+	if !cloudprovider.Foreseen(ctx, cloudprovider.Resource{}, cloudprovider.Change{}) {
+		p.t.Error("the provider was let make a repair")
+	}
+	cloudprovider.Notify(ctx, cloudprovider.Notice{Message: "disks could not be listed"})
+	return nil, nil
+}
+
+func TestAKindThatCouldNotBeListedIsNoCleanBill(t *testing.T) {
+	s := newScene(t)
+	s.Wrap = func(p clt.Provider) upstream.Interface { return partial{p, t} }
+	s.says(s.Ask("orphans"), 3, "disks could not be listed", "The list is incomplete")
 }

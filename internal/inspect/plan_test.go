@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
+	"net/http/httptest"
 	"slices"
 	"strings"
 	"testing"
@@ -13,12 +15,15 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes"
 	upstream "k8s.io/cloud-provider"
 
 	clt "github.com/tropopause/tropopause/internal/cloudlooptest"
 	"github.com/tropopause/tropopause/internal/inspect/plan"
 	"github.com/tropopause/tropopause/internal/inspecttest"
 	"github.com/tropopause/tropopause/internal/localcloud/cloudapi"
+	"github.com/tropopause/tropopause/internal/looptest"
 	"github.com/tropopause/tropopause/internal/volumetest"
 	"github.com/tropopause/tropopause/pkg/ccm"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/local"
@@ -181,4 +186,86 @@ func TestBadInputEndsACommandAtOnce(t *testing.T) {
 	}
 	s.Account = s.prefix + "node-route-controller"
 	s.says(s.Ask("plan"), 1, "listing ", "forbidden")
+}
+
+func TestADeletionThatOnlyWaitsForTimeIsNoGreenLight(t *testing.T) {
+	// The official Azure command line leaves out the node loop, whose lookups would fail too.
+	s := newScene(t, "--controllers=*,-cloud-node")
+	e := s.abandon()
+	s.says(s.Ask("plan"), 0, "No changes.", "orphans --delete")
+	s.says(s.Ask("plan", "--delete-orphans"), 2, "disk/"+e.lostDisk, "delete the disk", e.lostBalancer, "2 of them destructive", "seen them for 1h0m0s")
+
+	s.Register("young", clt.WithProviderID("local://"+clt.Zone+"/i-0"), clt.Ready(v1.ConditionUnknown), clt.WithLabel(v1.LabelNodeExcludeBalancers, ""))
+	s.says(s.Ask("plan"), 2, "node/young", "delete the Node")
+
+	s.EditNodeStatus("a", clt.Ready(v1.ConditionUnknown))
+	s.Wrap = func(p clt.Provider) upstream.Interface { return clt.AsStandard(p) }
+	s.says(s.Ask("plan", "--controllers=-service"), 3, "node/young", "only one is deleted every")
+}
+
+func TestANodeThatWouldBeDeletedLeavesNothingUnknown(t *testing.T) {
+	s := newScene(t, "--node-deletion-min-age=0")
+	s.AddNode("a")
+	s.Register("gone", clt.Uninitialized, clt.WithProviderID("local://"+clt.Zone+"/i-0"), clt.Ready(v1.ConditionUnknown))
+	s.says(s.Ask("plan"), 2, "delete the Node")
+}
+
+func TestAStatusThatDiffersFromTheCloudsIsAChange(t *testing.T) {
+	s := newScene(t)
+	s.AddNode("a")
+	s.AddService("stale")
+	s.AddService("mode")
+	s.settle(s.Serves("stale"), s.Serves("mode"))
+	services := volumetest.KindOf(t, s.Client.CoreV1().Services(metav1.NamespaceDefault))
+	services.EditStatus("stale", func(service *v1.Service) {
+		service.Status.LoadBalancer.Ingress = append(service.Status.LoadBalancer.Ingress, v1.LoadBalancerIngress{IP: "192.0.2.9"})
+	})
+	services.EditStatus("mode", func(service *v1.Service) { service.Status.LoadBalancer.Ingress[0].IPMode = nil })
+	s.says(s.Ask("plan"), 2, "2 changes, 1 of them destructive")
+	s.apply(s.Plan(2))
+}
+
+// starter is a provider that does more than most as it starts.
+type starter struct {
+	clt.Provider
+	start func(kubernetes.Interface)
+}
+
+func (p starter) Initialize(clients upstream.ControllerClientBuilder, _ <-chan struct{}) {
+	p.start(clients.ClientOrDie("starter"))
+}
+
+func TestWhatAProviderWritesAsItStartsHangsNothingAndShowsNoSecret(t *testing.T) {
+	s := newScene(t)
+	s.becomeAdmin()
+	s.AddNode("a")
+	for i := range 9 {
+		s.AddNode(fmt.Sprint("b", i))
+	}
+	volumetest.KindOf(t, s.Client.CoreV1().Secrets(metav1.NamespaceDefault)).Create(&v1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "session"}, Data: map[string][]byte{"token": []byte("old")}})
+	s.Wrap = func(p clt.Provider) upstream.Interface {
+		return starter{p, func(client kubernetes.Interface) {
+			looptest.Must(client.CoreV1().Nodes().Patch(t.Context(), "a", types.MergePatchType, []byte(`{"metadata":{"labels":{"rack":"1"}}}`), metav1.PatchOptions{}))(t)
+			looptest.Must(client.CoreV1().Secrets("default").Patch(t.Context(), "session", types.MergePatchType, []byte(`{"stringData":{"token":"hunter2"},"data":{"token":null}}`), metav1.PatchOptions{}))(t)
+		}}
+	}
+	result := s.Ask("plan", "--controllers=-cloud-node")
+	if s.says(result, 2, "add the label rack", "secret/default/session", "data.token"); strings.Contains(result.Stdout, "hunter2") || strings.Contains(result.Stdout, "b2xk") {
+		t.Errorf("a secret is shown: %s", result)
+	}
+}
+
+func TestAnAPIServerWithNoStorageEndsEachCommand(t *testing.T) {
+	s := newScene(t)
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path != "/version" {
+			http.Error(w, "etcd has no leader", http.StatusInternalServerError)
+			return
+		}
+		fmt.Fprint(w, `{"gitVersion": "v1.34.3"}`)
+	}))
+	defer server.Close()
+	for command, code := range map[string]int{"plan": 1, "doctor": 2, "orphans": 1} {
+		s.says(s.Ask(command, "--kubeconfig=", "--master="+server.URL), code, "the API server answers, but")
+	}
 }

@@ -1,10 +1,12 @@
 package inspect_test
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
@@ -63,7 +65,9 @@ func execute(t *testing.T, cmd *cobra.Command, stdin io.Reader, args ...string) 
 	cmd.SetIn(stdin)
 	cmd.SetOut(&stdout)
 	cmd.SetErr(&stderr)
-	cmd.SetContext(logr.NewContext(t.Context(), logr.Discard()))
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	cmd.SetContext(logr.NewContext(ctx, logr.Discard()))
 	code := manager.Execute(cmd)
 	return inspecttest.Result{Stdout: stdout.String(), Stderr: stderr.String(), Code: code}
 }

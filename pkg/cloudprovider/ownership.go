@@ -16,7 +16,8 @@ type Inventory interface {
 	SetClusterUID(uid types.UID)
 
 	// ListOwned returns what carries both that mark and the UID of one Service or
-	// claim. It leaves out balancers that were handed to another controller.
+	// claim. It leaves out balancers that were handed to another controller. If it does
+	// without a kind, as for want of a permission, it says so through Notify.
 	ListOwned(ctx context.Context, clusterName string) ([]Owned, error)
 
 	// RetainVolume marks a disk as one to keep, so that it never counts as an

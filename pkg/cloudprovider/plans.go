@@ -11,7 +11,8 @@ import (
 // lists the changes.
 type LoadBalancerPlanner interface {
 	// PlanLoadBalancer describes, for people, each change that EnsureLoadBalancer
-	// would make now. It writes nothing.
+	// would make now. It writes nothing. GetLoadBalancer must then give the whole status
+	// that EnsureLoadBalancer does, since a plan takes it from there.
 	PlanLoadBalancer(ctx context.Context, clusterName string, service *v1.Service, nodes []*v1.Node) ([]Change, error)
 }
 

@@ -10,6 +10,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/reference"
@@ -27,6 +28,8 @@ type rehearsal struct {
 	extension.Rehearsal
 	loops    []*Loop
 	watchers []*watcher
+	// loadedAt has the versions of the provider's own first writes, which came in a list and in no event.
+	loadedAt map[schema.GroupResource]string
 
 	mu        sync.Mutex
 	deferred  []func()
@@ -39,6 +42,7 @@ type rehearsedKey struct{ queue, key string }
 type rehearsedSetback struct {
 	remark           extension.Remark
 	tries, conflicts int
+	retry            func()
 }
 
 // watcher is how far one handler has got.
@@ -75,7 +79,7 @@ func (r *rehearsal) takeDeferred() (deferred []func()) {
 }
 
 // settle keeps a sync's error, and reports whether the key gets another turn.
-func (r *rehearsal) settle(loop *Loop, key rehearsedKey, err error) (again bool) {
+func (r *rehearsal) settle(loop *Loop, key rehearsedKey, err error, retry func()) (again bool) {
 	var result outcome
 	result.add(err)
 	r.mu.Lock()
@@ -84,10 +88,10 @@ func (r *rehearsal) settle(loop *Loop, key rehearsedKey, err error) (again bool)
 		delete(r.unsettled, key)
 		return false
 	} else if r.unsettled[key] == nil {
-		r.unsettled[key] = &rehearsedSetback{}
+		r.unsettled[key] = &rehearsedSetback{retry: retry}
 	}
 	s := r.unsettled[key]
-	s.remark = extension.Remark{Loop: loop.controller.Name, Key: key.key, Err: err}
+	s.remark = extension.Remark{Loop: loop.controller.Name, Key: key.key, Err: err, Waits: result.String() == "wait"}
 	if len(result.warnings) > 0 {
 		s.remark.Object, s.remark.Reason = referenceTo(result.warnings[0].object), result.warnings[0].reason
 	}
@@ -97,6 +101,15 @@ func (r *rehearsal) settle(loop *Loop, key rehearsedKey, err error) (again bool)
 	}
 	s.tries++
 	return s.tries < rehearsedTries
+}
+
+func (r *rehearsal) lastTurns() (turns []func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, s := range r.unsettled {
+		turns = append(turns, s.retry)
+	}
+	return turns
 }
 
 func (r *rehearsal) remarks() (unsettled, warnings []extension.Remark) {

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/tropopause/tropopause/internal/extension"
@@ -15,6 +16,7 @@ import (
 )
 
 // Rehearse lets the loops settle, gives each periodic task one turn, and lets them settle again.
+// What still fails then gets a last turn, since its object may have gone meanwhile.
 func (i *invocation) Rehearse(ctx context.Context, asked extension.Rehearsal) (outcome extension.Outcome, err error) {
 	asProcess := *i.options
 	asProcess.useAccounts = false
@@ -69,20 +71,26 @@ func (r *rehearsal) run(ctx context.Context) error {
 			return fmt.Errorf("%s: %w", loop.controller.Name, err)
 		}
 	}
+	r.loadedAt = map[schema.GroupResource]string{}
+	for _, loop := range r.loops {
+		for resource := range loop.caches {
+			r.loadedAt[resource] = r.Version(resource)
+		}
+	}
 	for _, loop := range r.loops {
 		for _, w := range loop.workers {
 			running.Go(func() { w.run(ctx) })
 		}
 	}
-	for swept := false; ; {
+	for rounds := []func() []func(){r.ticks, r.lastTurns}; ; {
 		if err := r.await(ctx, r.idle); err != nil {
 			return err
 		}
 		next := r.takeDeferred()
-		if len(next) == 0 && swept {
+		if len(next) == 0 && len(rounds) == 0 {
 			return nil
 		} else if len(next) == 0 {
-			swept, next = true, r.ticks()
+			next, rounds = rounds[0](), rounds[1:]
 		}
 		for _, resume := range next {
 			resume()
@@ -123,7 +131,7 @@ func (r *rehearsal) idle() bool {
 	for _, loop := range r.loops {
 		for resource, informer := range loop.caches {
 			version := r.Version(resource)
-			if version != "" && (informer.GetStore().LastStoreSyncResourceVersion() != version || !r.delivered(informer, version)) {
+			if version != r.loadedAt[resource] && (informer.GetStore().LastStoreSyncResourceVersion() != version || !r.delivered(informer, version)) {
 				return false
 			}
 		}

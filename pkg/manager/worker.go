@@ -173,7 +173,7 @@ func (w *Worker[K]) process(ctx context.Context, key K) {
 		// A sync that the stop cut short has not failed.
 	case r == nil:
 		w.settle(klog.FromContext(ctx), key, err)
-	case r.settle(w.loop, rehearsedKey{w.spec.Name, fmt.Sprint(key)}, err):
+	case r.settle(w.loop, rehearsedKey{w.spec.Name, fmt.Sprint(key)}, err, func() { w.Add(key) }):
 		w.AddAfter(key, 0)
 	}
 }

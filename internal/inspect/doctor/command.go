@@ -43,6 +43,9 @@ func Command(p inspect.Provider) extension.Command {
 			}
 			defer func() { err = out.Close(err) }()
 			d := &doctor{Provider: p, manager: m, out: out, user: user}
+			if d.class, err = cmd.Flags().GetString("load-balancer-class"); err != nil {
+				return err
+			}
 			if len(args) > 0 {
 				if d.asked, err = parseObject(args[0]); err != nil {
 					return err
@@ -71,6 +74,8 @@ type doctor struct {
 	manager extension.Manager
 	out     *console.Console
 	user    string
+	// class is that of the manager's Services.
+	class string
 	// asked is nil unless one object is to be explained.
 	asked *v1.ObjectReference
 
@@ -108,6 +113,7 @@ func (d *doctor) examine(ctx context.Context) (err error) {
 	warnings, err := d.Open(ctx, client)
 	d.reportConfig(warnings, err)
 	if d.opened = err == nil; d.cluster == nil {
+		d.Cloud.Rehearse()
 		if d.opened && d.Initialize(ctx, nil) == nil {
 			d.checkCloud(ctx)
 		}

@@ -88,6 +88,7 @@ func (d *doctor) diagnose(name string, s symptom, heard said) {
 	f := Finding{Check: checkObjects, Status: Problem, Subject: name, Message: s.message}
 	slices.SortFunc(heard.failures, func(a, b extension.Remark) int { return cmp.Compare(a.Loop, b.Loop) })
 	missing := slices.IndexFunc(heard.failures, func(r extension.Remark) bool { return errors.Is(r.Err, upstream.InstanceNotFound) })
+	failed := slices.IndexFunc(heard.failures, func(r extension.Remark) bool { return !r.Waits })
 	switch {
 	case heard.deleted:
 		f.Status, f.Message, f.Cause = Warning, "it has no instance", "the cloud says that the instance is gone"
@@ -95,8 +96,10 @@ func (d *doctor) diagnose(name string, s symptom, heard said) {
 	case missing >= 0:
 		f.Message, f.Cause = "it has no instance", heard.failures[missing].Err.Error()
 		f.Fix = fmt.Sprintf("if the machine is gone, run: kubectl delete %s; if it runs, give its kubelet the right --provider-id; if it is not in this cloud, leave it out with --node-selector", name)
+	case len(heard.failures) > 0 && failed < 0 && (s.message == "" || time.Since(s.since) < patience):
+		f.Status, f.Message, f.Cause = Warning, cmp.Or(s.message, "the manager waits"), heard.failures[0].Err.Error()
 	case len(heard.failures) > 0:
-		f.Message, f.Cause = cmp.Or(s.message, "the manager fails on it"), heard.failures[0].Err.Error()
+		f.Message, f.Cause = cmp.Or(s.message, "the manager fails on it"), heard.failures[max(failed, 0)].Err.Error()
 		f.Fix = fixFor(f.Cause)
 	case s.recorded != "":
 		if f.Cause, f.Fix = s.recorded, fixFor(s.recorded); s.mild {

@@ -40,7 +40,7 @@ func (d *doctor) symptoms() map[string]symptom {
 		}
 	}
 	for _, service := range d.objects.services {
-		note(serviceReference(service), func(name string) symptom { return d.objects.ofService(name, service) })
+		note(serviceReference(service), func(name string) symptom { return d.objects.ofService(name, service, d.class) })
 	}
 	if !d.opened {
 		return all
@@ -64,11 +64,11 @@ func (o objects) ofNode(name string, node *v1.Node) symptom {
 	return symptom{}
 }
 
-func (o objects) ofService(name string, service *v1.Service) symptom {
+func (o objects) ofService(name string, service *v1.Service, class string) symptom {
 	var recorded string
 	ready := meta.FindStatusCondition(service.Status.Conditions, balancerCondition)
-	// A class may be another controller's. The rehearsal speaks for those that are ours.
-	if ready == nil && (service.Spec.Type != v1.ServiceTypeLoadBalancer || service.Spec.LoadBalancerClass != nil) {
+	// A Service loses its class with its type, and then only the condition tells of a balancer.
+	if balanced := service.Spec.Type == v1.ServiceTypeLoadBalancer; balanced && ptr.Deref(service.Spec.LoadBalancerClass, "") != class || !balanced && ready == nil {
 		return symptom{}
 	} else if ready == nil {
 		recorded = o.lastWarning(name, "SyncLoadBalancerFailed")

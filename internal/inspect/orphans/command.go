@@ -22,12 +22,21 @@ import (
 	"github.com/tropopause/tropopause/pkg/cloudprovider"
 )
 
-const exitOrphans = extension.Exit(2)
+const (
+	exitOrphans    = extension.Exit(2)
+	exitIncomplete = extension.Exit(3)
+)
+
+const mayLive = "The cluster may not be gone: "
 
 // Report is the command's JSON. Fields may be added, and none is removed.
 type Report struct {
 	ClusterUID string   `json:"clusterUID"`
 	Orphans    []Orphan `json:"orphans"`
+	// Unknown says what could not be listed, so there may be further orphans.
+	Unknown []string `json:"unknown"`
+	// SignsOfLife are a teardown's reasons to doubt that the cluster is gone.
+	SignsOfLife []string `json:"signsOfLife"`
 }
 
 // Orphan is one balancer or disk.
@@ -61,7 +70,7 @@ func Command(p inspect.Provider) extension.Command {
 		Long: "Lists the balancers and disks that were made for this cluster and whose Service or claim is gone. It never\n" +
 			"lists an installer's resource, a retained disk or a balancer that was handed to another controller.\n" +
 			"Give it the flags that the manager runs with.\n\n" +
-			"Exit codes: 0 none is left, 1 it could not run or a deletion failed, 2 there are orphans.",
+			"Exit codes: 0 none is left, 1 it could not run or a deletion failed, 2 there are orphans, 3 the list is incomplete.",
 		Flags: func(fs *pflag.FlagSet) {
 			o.output.Add(fs)
 			fs.BoolVar(&o.remove, "delete", false, "Delete them, after asking.")
@@ -104,7 +113,9 @@ func (o *options) run(cmd *cobra.Command, out *console.Console, s *search) error
 		report.show(out)
 	}
 	left := len(report.Orphans)
-	if o.remove && left > 0 && (o.yes || o.confirm(cmd, out, report)) {
+	if o.yes && len(report.SignsOfLife) > 0 {
+		err = errors.New("nothing was deleted, since the cluster may not be gone: if you are sure that it is, leave out --yes and type its UID")
+	} else if o.remove && left > 0 && (o.yes || o.confirm(cmd, out, report)) {
 		if left, err = s.removeAll(cmd.Context(), report.Orphans, o.timeout); !out.JSON {
 			report.showDeletions(out)
 		}
@@ -112,10 +123,15 @@ func (o *options) run(cmd *cobra.Command, out *console.Console, s *search) error
 	if out.JSON {
 		out.Encode(report)
 	}
-	if err == nil && left > 0 {
+	switch {
+	case err != nil:
+		return err
+	case left > 0:
 		return exitOrphans
+	case len(report.Unknown) > 0:
+		return exitIncomplete
 	}
-	return err
+	return nil
 }
 
 // confirm asks on the error stream, which a JSON answer leaves free. A teardown takes the UID.
@@ -124,6 +140,9 @@ func (o *options) confirm(cmd *cobra.Command, out *console.Console, report *Repo
 	if out.JSON {
 		for _, orphan := range report.Orphans {
 			cmd.PrintErrln(console.Printable(fmt.Sprint(orphan.Kind, " ", orphan.ID, " of ", orphan.Owner)))
+		}
+		for _, sign := range report.SignsOfLife {
+			cmd.PrintErrln(console.Printable(mayLive + sign))
 		}
 	}
 	word := cmp.Or(o.teardown, "yes")
@@ -157,10 +176,18 @@ func (r *Report) show(out *console.Console) {
 		rows = append(rows, console.Row{Cells: []string{string(orphan.Kind), orphan.ID, orphan.Owner, age, orphan.Proof}})
 	}
 	out.Table([]string{"KIND", "ID", "MADE FOR", "AGE", "PROOF"}, rows)
-	if len(rows) == 0 {
+	if len(rows) > 0 {
+		out.Line(console.Caution, "The cluster %s has %s.", r.ClusterUID, phrase.Count(len(rows), "orphan"))
+	} else if len(r.Unknown) == 0 {
 		out.Line(console.Good, "The cluster %s has no orphans.", r.ClusterUID)
 	} else {
-		out.Line(console.Caution, "The cluster %s has %s.", r.ClusterUID, phrase.Count(len(rows), "orphan"))
+		out.Line(console.Caution, "The cluster %s has no orphans among what could be listed.", r.ClusterUID)
+	}
+	for _, gap := range r.Unknown {
+		out.Line(console.Bad, "The list is incomplete: %s", gap)
+	}
+	for _, sign := range r.SignsOfLife {
+		out.Line(console.Bad, "%s", mayLive+sign)
 	}
 }
 

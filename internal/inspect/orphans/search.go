@@ -7,22 +7,21 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
-	"sync/atomic"
-	"time"
+	"sync"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/util/workqueue"
-	"k8s.io/cloud-provider/api"
 
 	"github.com/tropopause/tropopause/internal/extension"
 	"github.com/tropopause/tropopause/internal/inspect"
 	"github.com/tropopause/tropopause/internal/inspect/console"
 	"github.com/tropopause/tropopause/internal/phrase"
 	"github.com/tropopause/tropopause/internal/unwanted"
+	"github.com/tropopause/tropopause/pkg/cloudprovider"
 )
 
 var isUID = regexp.MustCompile(`^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`).MatchString
@@ -59,16 +58,16 @@ func (s *search) find(ctx context.Context) (*Report, error) {
 		return nil, err
 	}
 	s.out.Doing("Listing what the cluster owns")
-	owned, err := s.Cloud.ListOwned(ctx)
+	owned, unknown, err := s.listOwned(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("listing what the cluster owns: %w", err)
+		return nil, err
 	}
 	s.out.Doing("Reading the cluster")
 	wanting, err := s.read(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("reading what the cluster wants: %w", err)
 	}
-	report := &Report{ClusterUID: string(uid), Orphans: []Orphan{}}
+	report := &Report{ClusterUID: string(uid), Orphans: []Orphan{}, Unknown: unknown, SignsOfLife: []string{}}
 	for _, r := range wanting.Among(owned) {
 		report.Orphans = append(report.Orphans, Orphan{
 			Kind: r.Kind, ID: r.ID, Owner: r.Owner.String(), OwnerUID: string(r.OwnerUID), Created: r.Created, owned: r,
@@ -76,7 +75,47 @@ func (s *search) find(ctx context.Context) (*Report, error) {
 		})
 	}
 	slices.SortFunc(report.Orphans, func(a, b Orphan) int { return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.ID, b.ID)) })
+	if s.gone != "" && len(report.Orphans) > 0 {
+		report.SignsOfLife = append(report.SignsOfLife, s.signsOfLife(ctx, report.Orphans)...)
+	}
 	return report, nil
+}
+
+// listOwned also returns what the provider says that it left out.
+func (s *search) listOwned(ctx context.Context) (owned []cloudprovider.Owned, unknown []string, err error) {
+	var mu sync.Mutex
+	notices := sets.New[string]()
+	owned, err = s.Cloud.ListOwned(cloudprovider.WithNotices(readOnly(ctx), func(notice cloudprovider.Notice) {
+		mu.Lock()
+		defer mu.Unlock()
+		notices.Insert(notice.Message)
+	}))
+	if err != nil {
+		return nil, nil, fmt.Errorf("listing what the cluster owns: %w", err)
+	}
+	return owned, sets.List(notices), nil
+}
+
+// readOnly keeps a provider from making repairs as it reads.
+func readOnly(ctx context.Context) context.Context {
+	return cloudprovider.WithForesight(ctx, func(cloudprovider.Resource, cloudprovider.Change) {})
+}
+
+// signsOfLife are reasons to doubt that a cluster is gone. Their absence proves nothing, so a
+// failure to list is no error: Azure lists only the instances of Nodes.
+func (s *search) signsOfLife(ctx context.Context, orphans []Orphan) (signs []string) {
+	attached := slices.DeleteFunc(slices.Clone(orphans), func(o Orphan) bool { return len(o.owned.AttachedTo) == 0 })
+	if len(attached) > 0 {
+		signs = append(signs, fmt.Sprintf("it has %s attached, such as %s", phrase.Count(len(attached), "disk"), attached[0].ID))
+	}
+	var nodes []*v1.Node
+	if s.cluster != nil {
+		nodes, _ = inspect.List[*v1.Node](ctx, s.cluster.Client.CoreV1().Nodes().List, "")
+	}
+	if running, _ := s.Cloud.RunningBeside(readOnly(ctx), nodes); len(running) > 0 {
+		signs = append(signs, fmt.Sprintf("the cloud has %s with its cluster ID, such as %s", phrase.Count(len(running), "running instance"), running[0]))
+	}
+	return signs
 }
 
 // identify returns the UID of the cluster in question. An API server that does not answer is
@@ -115,52 +154,4 @@ func (s *search) read(ctx context.Context) (c unwanted.Cluster, err error) {
 	}
 	c.Volumes, err = inspect.List[*v1.PersistentVolume](ctx, core.PersistentVolumes().List, "")
 	return c, err
-}
-
-// removeAll notes each outcome in its orphan, and returns how many are left.
-func (s *search) removeAll(ctx context.Context, orphans []Orphan, timeout time.Duration) (left int, _ error) {
-	var live kubernetes.Interface
-	if s.cluster != nil {
-		config, err := s.manager.LoopConfig(ctx, unwanted.LoopName)
-		if err == nil {
-			live, err = kubernetes.NewForConfig(config)
-		}
-		if err != nil {
-			return len(orphans), err
-		}
-	}
-	var ended, settled atomic.Int32
-	s.out.Doing("Deleting")
-	workqueue.ParallelizeUntil(ctx, s.Cloud.Workers(0, 4), len(orphans), func(i int) {
-		ctx, cancel := context.WithTimeout(ctx, timeout)
-		defer cancel()
-		err := s.remove(ctx, live, orphans[i])
-		if orphans[i].Deleted = err == nil; err != nil {
-			orphans[i].Error = err.Error()
-		}
-		if err == nil || errors.Is(err, unwanted.ErrWanted) {
-			settled.Add(1)
-		}
-		s.out.Doing(fmt.Sprintf("Deleting: %d of %d done", ended.Add(1), len(orphans)))
-	})
-	if left = len(orphans) - int(settled.Load()); left > 0 {
-		return left, fmt.Errorf("%s could not be deleted: run the command again once the cause is mended", phrase.Count(left, "orphan"))
-	}
-	return 0, nil
-}
-
-// remove waits while the cloud is at work.
-func (s *search) remove(ctx context.Context, live kubernetes.Interface, orphan Orphan) error {
-	for {
-		err := unwanted.Remove(ctx, s.Cloud, live, orphan.owned)
-		retry, inProgress := errors.AsType[*api.RetryError](err)
-		if !inProgress {
-			return err
-		}
-		select {
-		case <-ctx.Done():
-			return err
-		case <-time.After(max(retry.RetryAfter(), 100*time.Millisecond)):
-		}
-	}
 }

@@ -36,6 +36,10 @@ func Command(p inspect.Provider) extension.Command {
 			if err := m.Validate(); err != nil {
 				return err
 			}
+			reword, err := skipDelays(cmd.Flags())
+			if err != nil {
+				return err
+			}
 			out.Doing("Connecting")
 			cluster, err := inspect.Connect(cmd.Context(), m)
 			if err != nil {
@@ -49,6 +53,7 @@ func Command(p inspect.Provider) extension.Command {
 			if err != nil {
 				return err
 			}
+			reword(rehearsed)
 			plan := Of(rehearsed)
 			for _, warning := range warnings {
 				plan.Warnings = append(plan.Warnings, Remark{"configuration", warning})

@@ -48,6 +48,10 @@ func changesTo(before, after *unstructured.Unstructured) (changes []Change) {
 			change.Summary = "add " + path
 		}
 		change.Destructive = destroys(path, old, value, exists)
+		if object.GetKind() == "Secret" {
+			// Its annotations too may hold a copy of its data.
+			change.Old, change.New = "", ""
+		}
 		changes = append(changes, change)
 	}
 	return changes
@@ -58,7 +62,14 @@ func destroys(path, old, value string, exists bool) bool {
 	switch {
 	case strings.HasPrefix(path, "the taint "):
 		return exists && strings.HasSuffix(path, ":"+string(v1.TaintEffectNoExecute))
-	case path == "status.addresses", path == "status.loadBalancer.ingress":
+	case path == "status.loadBalancer.ingress":
+		// Each entry begins with its address, and another mode loses nothing.
+		kept := strings.Fields(strings.ReplaceAll(value, ",", ""))
+		return old != "" && slices.ContainsFunc(strings.Split(old, ", "), func(entry string) bool {
+			address, _, _ := strings.Cut(entry, " ")
+			return !slices.Contains(kept, address)
+		})
+	case path == "status.addresses":
 		kept := strings.Split(value, ", ")
 		return old != "" && slices.ContainsFunc(strings.Split(old, ", "), func(address string) bool { return !slices.Contains(kept, address) })
 	}

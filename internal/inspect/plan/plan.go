@@ -63,7 +63,11 @@ func Of(r *inspect.Rehearsed) Plan {
 		p.Unknown = append(p.Unknown, Remark{inspect.SubjectOf(remark), remark.Err.Error()})
 	}
 	for _, remark := range r.Warnings {
-		p.Warnings = append(p.Warnings, Remark{inspect.SubjectOf(remark), remark.Err.Error()})
+		if said := (Remark{inspect.SubjectOf(remark), remark.Err.Error()}); remark.Reason == reasonHeld {
+			p.Unknown = append(p.Unknown, said)
+		} else {
+			p.Warnings = append(p.Warnings, said)
+		}
 	}
 	for _, loop := range slices.Sorted(maps.Keys(r.Skipped)) {
 		if reason := r.Skipped[loop]; reason == "" {
