@@ -178,3 +178,18 @@ func TestWhatAClusterMadeIsReadWithoutAWriteAndThenTornDown(t *testing.T) {
 		t.Errorf("left: %v", left)
 	}
 }
+
+func TestAKindThatMayNotBeListedIsNamed(t *testing.T) {
+	cloud := awstest.New(t)
+	cloud.Launch(1)
+	p := providerFrom(t, cloud.Config())
+	cloud.AllowOnly(slices.DeleteFunc(iam.Actions(iam.Orphan), func(action string) bool { return action == "ec2:DescribeVolumes" }))
+	// The second list is made while the action is paused.
+	for range 2 {
+		var heard []string
+		looptest.Must(p.ListOwned(cloudprovider.WithNotices(t.Context(), func(n cloudprovider.Notice) { heard = append(heard, n.Message) }), ""))(t)
+		if len(heard) != 1 || !strings.Contains(heard[0], "disks could not be listed") || !strings.Contains(heard[0], "ec2:DescribeVolumes") {
+			t.Errorf("heard %q", heard)
+		}
+	}
+}

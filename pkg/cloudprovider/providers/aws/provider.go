@@ -120,11 +120,11 @@ func (p *provider) SetClusterUID(uid types.UID) { p.account.Cluster.UID = string
 func (p *provider) ListOwned(ctx context.Context, _ string) (owned []cloudprovider.Owned, err error) {
 	var noVPC error
 	for _, kind := range []struct {
-		action string
-		list   func(context.Context) ([]cloudprovider.Owned, error)
+		name, action string
+		list         func(context.Context) ([]cloudprovider.Owned, error)
 	}{
-		{"elasticloadbalancing:DescribeLoadBalancers", p.ListOwnedBalancers},
-		{"ec2:DescribeVolumes", p.ListOwnedVolumes},
+		{"balancers", "elasticloadbalancing:DescribeLoadBalancers", p.ListOwnedBalancers},
+		{"disks", "ec2:DescribeVolumes", p.ListOwnedVolumes},
 	} {
 		err := p.account.Optional(ctx, kind.action, func(ctx context.Context) error {
 			listed, err := kind.list(ctx)
@@ -135,6 +135,9 @@ func (p *provider) ListOwned(ctx context.Context, _ string) (owned []cloudprovid
 			noVPC = err
 		} else if err != nil && !account.Denied(err) {
 			return nil, err
+		}
+		if err != nil {
+			cloudprovider.Notify(ctx, cloudprovider.Notice{Message: kind.name + " could not be listed: " + err.Error()})
 		}
 	}
 	if len(owned) == 0 {

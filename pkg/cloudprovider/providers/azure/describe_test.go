@@ -171,3 +171,16 @@ func TestWhatAClusterMadeIsReadWithoutAWriteAndThenTornDown(t *testing.T) {
 	}
 	cloud.WantUnchanged(before)
 }
+
+func TestAKindThatMayNotBeListedIsNamed(t *testing.T) {
+	cloud := azuretest.Start(t)
+	for kind, needs := range map[string][]role.Need{"disks": balancer.Needs, "balancers": disks.Needs} {
+		cloud.AllowOnly(needs)
+		var heard []string
+		ctx := cloudprovider.WithNotices(t.Context(), func(n cloudprovider.Notice) { heard = append(heard, n.Message) })
+		looptest.Must(looptest.Must(providerOn(t, cloud))(t).ListOwned(ctx, clusterName))(t)
+		if len(heard) != 1 || !strings.HasPrefix(heard[0], kind+" could not be listed") {
+			t.Errorf("without %s, heard %q", kind, heard)
+		}
+	}
+}

@@ -137,5 +137,10 @@ func (p *provider) ListOwned(ctx context.Context, cluster string) ([]cloudprovid
 	if len(volumes) == 0 && arm.GroupNotFound(balancersErr) {
 		return nil, balancersErr
 	}
+	for kind, err := range map[string]error{"balancers": balancersErr, "disks": err} {
+		if err != nil {
+			cloudprovider.Notify(ctx, cloudprovider.Notice{Message: kind + " could not be listed: " + err.Error()})
+		}
+	}
 	return append(balancers, volumes...), nil
 }

@@ -110,7 +110,8 @@ func (b *Balancers) prepare(ctx context.Context, r *request, nodes []*v1.Node, f
 func (b *Balancers) PlanLoadBalancer(ctx context.Context, clusterName string, service *v1.Service, nodes []*v1.Node) ([]cloudprovider.Change, error) {
 	r := b.newRequest(clusterName, service)
 	if r.HandedOff {
-		return nil, nil
+		p, err := b.planHandOff(ctx, r)
+		return p.steps(b.memory, r.uid), err
 	}
 	d, err := b.prepare(ctx, r, nodes, fallbacks{})
 	if err != nil {

@@ -223,10 +223,18 @@ func TestAHandedOffBalancerRunsOnAndIsNoOrphan(t *testing.T) {
 		listed := func() int { return len(must(s.ListOwnedBalancers(t.Context()))(s)) }
 		s.ensure(webService(kind))
 		before, handedOff := s.picture(), webService(annotate("type", "external"))
+		s.wantNoWrites(func() {
+			if plan := s.plan(handedOff); len(plan) == 0 || !strings.Contains(plan[0].Summary, handedOffTag) {
+				t.Errorf("the plan is %+v", plan)
+			}
+		})
 		if err := s.EnsureLoadBalancerDeleted(t.Context(), clusterName, handedOff); !errors.Is(err, upstream.ImplementedElsewhere) || listed() != 0 {
 			t.Errorf("got %v, with %d listed", err, listed())
 		}
 		s.wantNoWrites(func() { _ = s.try(handedOff) })
+		if plan := s.plan(handedOff); len(plan) > 0 {
+			t.Errorf("a second plan has %+v", plan)
+		}
 		s.wantExactly(before...)
 		if s.settle(webService(kind)); listed() != 1 {
 			t.Error("the balancer was taken back, and is not listed")
@@ -329,4 +337,12 @@ func TestABalancerWithAGroupHoldsNoRuleOfOneWithout(t *testing.T) {
 	s.ensure(webService(nlb, numbered(1)))
 	s.delete(webService())
 	s.want("!nodes admits icmp")
+}
+
+func TestAnInventorySaysSoIfItMayNotReadTags(t *testing.T) {
+	s := newScene(t)
+	s.ensure(webService(nlb))
+	s.AllowOnly(iam.Official())
+	must(s.ListOwnedBalancers(s.listen()))(s)
+	s.wantNotice(false, "allow elasticloadbalancing:DescribeTags")
 }

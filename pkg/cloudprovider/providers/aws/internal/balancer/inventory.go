@@ -73,6 +73,11 @@ func (b *Balancers) ListOwnedBalancers(ctx context.Context) ([]cloudprovider.Own
 	if err != nil {
 		return nil, err
 	}
+	if len(balancers) > 0 && !slices.ContainsFunc(pieces, func(p piece) bool {
+		return slices.ContainsFunc(balancers, func(listed *balancer) bool { return listed.id == p.id })
+	}) {
+		cloudprovider.Notify(ctx, cloudprovider.Notice{Message: "the balancers' tags could not be read: allow elasticloadbalancing:DescribeTags"})
+	}
 	var (
 		byUID     = map[types.UID]cloudprovider.Owned{}
 		handedOff []types.UID
@@ -106,25 +111,28 @@ func (b *Balancers) handOff(ctx context.Context, r *request) error {
 	if err := b.memory.claim(ctx, r.uid, nil); err != nil {
 		return err
 	}
-	found, err := b.findEither(ctx, annotation.Network, r.name)
+	p, err := b.planHandOff(ctx, r)
 	if err != nil {
 		return err
 	}
-	if found != nil {
-		pieces, err := b.readPieces(ctx, []*balancer{found}, r.namePrefix())
-		if err != nil {
-			return err
-		}
-		p := &plan{}
-		for _, part := range pieces {
-			if r.marks(part.tags) && part.tags[handedOffTag] != "true" {
-				p.addTags(part.taggable, account.Tags{handedOffTag: "true"}, part.tags)
-			}
-		}
-		if err := b.newRun(r.owner).apply(ctx, p); err != nil {
-			return err
-		}
+	if err := b.newRun(r.owner).apply(ctx, p); err != nil {
+		return err
 	}
 	b.memory.forget(r.uid)
 	return upstream.ImplementedElsewhere
+}
+
+func (b *Balancers) planHandOff(ctx context.Context, r *request) (*plan, error) {
+	p := &plan{}
+	found, err := b.findEither(ctx, annotation.Network, r.name)
+	if found == nil {
+		return p, err
+	}
+	pieces, err := b.readPieces(ctx, []*balancer{found}, r.namePrefix())
+	for _, part := range pieces {
+		if r.marks(part.tags) && part.tags[handedOffTag] != "true" {
+			p.addTags(part.taggable, account.Tags{handedOffTag: "true"}, part.tags)
+		}
+	}
+	return p, err
 }

@@ -102,7 +102,10 @@ func (b *Balancers) GetLoadBalancer(ctx context.Context, cluster string, service
 		}
 	}
 	exists := len(found) > 0 || d.seen.stray != "" || slices.ContainsFunc(d.seen.publicIPs, func(ip *publicIP) bool { return d.holds(ip, nil) })
-	return statusOf(without(found, []netip.Addr{{}})), exists, nil
+	if found = without(found, []netip.Addr{{}}); len(found) > 0 {
+		found = append(found, without(d.AdditionalIPs, found)...)
+	}
+	return statusOf(found), exists, nil
 }
 
 func (b *Balancers) look(ctx context.Context, cluster string, service *v1.Service, nodes []*v1.Node, deleting bool) (*decider, error) {

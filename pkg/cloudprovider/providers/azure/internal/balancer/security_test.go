@@ -56,6 +56,9 @@ func TestAdditionalAddressesAreClosedThoughTheServiceHasForgottenThem(t *testing
 	s := newScene(t)
 	before := s.Snapshot()
 	web := s.create("web", with("azure-additional-public-ips", "192.0.2.8, 192.0.2.9"))
+	if status, _, err := s.GetLoadBalancer(t.Context(), s.name, web); err != nil || len(status.Ingress) != 3 {
+		t.Errorf("a read shows %v and %v, so a plan would take addresses away", status, err)
+	}
 	s.ensure(web, with("azure-additional-public-ips", "192.0.2.9"))
 	// Another Service may have the address that was given up.
 	other := s.create("other", with("azure-additional-public-ips", "192.0.2.8"))
