@@ -80,7 +80,8 @@ func addressesOf(status *v1.LoadBalancerStatus) (addresses []string) {
 // change that the provider makes to it stays, for the check of arguments to find.
 func (s *scene) lendStatus(service *v1.Service) (takeBack func()) {
 	status, written := s.statuses.Load(service.UID)
-	if !written || service.Spec.Type == "" {
+	// The API server clears the status of a Service that changes type.
+	if !written || service.Spec.Type != v1.ServiceTypeLoadBalancer {
 		return func() {}
 	}
 	status.(*v1.LoadBalancerStatus).DeepCopyInto(&service.Status.LoadBalancer)

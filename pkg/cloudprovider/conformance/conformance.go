@@ -96,7 +96,8 @@ const (
 
 // Run checks each capability that the provider offers, in subtests named CAPABILITY/CHECK.
 // It calls newCloud once to learn the capabilities, and then for each check, which so has a
-// cloud of its own. newCloud may call t.Parallel. Later releases may add checks.
+// cloud of its own. newCloud may call t.Parallel, if the caller of Run has not. Later releases
+// may add checks.
 func Run(t *testing.T, newCloud func(t *testing.T) Cloud) {
 	t.Helper()
 	var offered, others []capability

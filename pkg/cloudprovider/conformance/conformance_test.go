@@ -111,6 +111,16 @@ func TestCleanupOfAnOlderProviderReliesOnGetLoadBalancer(t *testing.T) {
 	}
 }
 
+// Many providers need the kubelet's --provider-id. That must not keep them from the other checks.
+func TestOnlyOneCheckNeedsLookupsByName(t *testing.T) {
+	for name := range everyCheck() {
+		got := verdict(t, name, "InstanceMetadata needs a provider ID", func(*Cloud) {})
+		if (got.failure != "") != strings.HasSuffix(name, "/ByName") {
+			t.Errorf("%s: got %+v", name, got)
+		}
+	}
+}
+
 // The test runs itself again as a vendor's test, to see what that prints.
 func TestRunShowsFailuresAndSkips(t *testing.T) {
 	const variable = "CONFORMANCE_TEST_AS_VENDOR"

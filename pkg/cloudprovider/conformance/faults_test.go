@@ -12,6 +12,7 @@ func trials() []trial {
 
 		{"InstancesV2/Arguments", "InstanceExists changes its arguments", "InstanceExists changed its arguments"},
 		{"InstancesV2/NameReused", "InstanceExists goes by name", "went by the Node's name"},
+		{"InstancesV2/Outage", "InstanceExists takes a failed search for no match", "answered false with no error"},
 		{"InstancesV2/Metadata", "InstanceMetadata gives another zone", `zone "1", and not "north-1"`},
 		{"InstancesV2/Metadata", "InstanceMetadata panics", "panicked: out of range"},
 
@@ -58,6 +59,7 @@ func trials() []trial {
 		{"LoadBalancer/Backends", "UpdateLoadBalancer does nothing", "a Node that joined"},
 		{"LoadBalancer/Backends", "UpdateLoadBalancer only adds", "a Node that left"},
 		{"LoadBalancer/TypeChange", "EnsureLoadBalancerDeleted goes by the spec", "+ address/"},
+		{"LoadBalancer/TypeChange", "EnsureLoadBalancerDeleted goes by the status", "+ address/"},
 		{"LoadBalancer/Abandoned", "EnsureLoadBalancerDeleted needs the last piece", "killed at write 1"},
 		{"LoadBalancer/Arguments", "UpdateLoadBalancer changes its arguments", "UpdateLoadBalancer changed its arguments"},
 		{"LoadBalancer/Arguments", "EnsureLoadBalancer changes a Node", "EnsureLoadBalancer changed its arguments"},

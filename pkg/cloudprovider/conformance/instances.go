@@ -70,7 +70,15 @@ func (s *scene) successor() *v1.Node {
 
 func (l lookups) story(s *scene, number int) []call {
 	node := s.node(number)
-	return []call{l.exists(s, node), l.shutdown(s, node), l.metadata(s, node), l.metadata(s, newcomer(node))}
+	calls := []call{l.exists(s, node), l.shutdown(s, node), l.metadata(s, node)}
+	// A provider that needs a provider ID fails ByName, and is judged on the rest all the same.
+	for _, byName := range []func(*scene, *v1.Node) call{l.exists, l.metadata} {
+		if _, err := s.try(byName(s, newcomer(node))); err == nil {
+			calls = append(calls, byName(s, newcomer(node)))
+		}
+	}
+	s.restart()
+	return calls
 }
 
 func instancesV2Checks() capability {

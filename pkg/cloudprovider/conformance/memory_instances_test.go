@@ -29,6 +29,8 @@ func (r request) machine(node *v1.Node) (string, cloudprovider.InstanceState, er
 	}
 	machine, exists := all["machine/"+name]
 	switch state := cloudprovider.InstanceState(machine.Value); {
+	case err != nil && node.Spec.ProviderID == "" && r.is("takes a failed search for no match"):
+		return name, cloudprovider.InstanceUnknown, nil
 	case err != nil:
 		return "", "", err
 	case !exists && r.is("fails on what is gone"):

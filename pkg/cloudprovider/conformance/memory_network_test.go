@@ -162,6 +162,8 @@ func (p *memoryProvider) EnsureLoadBalancerDeleted(ctx context.Context, _ string
 			return err
 		} else if r.is("goes by the spec") && service.Spec.Type != v1.ServiceTypeLoadBalancer {
 			return nil
+		} else if r.is("goes by the status") && len(service.Status.LoadBalancer.Ingress) == 0 {
+			return nil
 		}
 		for _, kind := range []string{"listeners", "backends", "address"} {
 			if kind != "address" || !r.is("leaves the address") {

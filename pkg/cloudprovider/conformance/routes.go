@@ -78,7 +78,7 @@ func routesChecks() capability {
 		harm: "Routes to deleted machines would fill the table, and a new Node that gets the same range would be unreachable.",
 	}, {
 		name: "Foreign", needs: []hook{neighbour},
-		harm: "The route loop deletes listed routes that none of its Nodes has, so it would cut off another cluster's pods.",
+		harm: "The route loop deletes listed routes that none of its Nodes has, so it would cut off the pods of a cluster whose --cluster-cidr overlaps.",
 		run: func(s *scene) {
 			other := s.nextDoor()
 			other.must(other.createRoute(other.node(0)))
