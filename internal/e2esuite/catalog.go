@@ -27,7 +27,7 @@ func (c check) group() string {
 func catalog() []check {
 	return []check{{
 		name: "nodes/initialised", run: (*trial).nodesAreInitialised,
-		requires: "Every Node is untainted, and has a provider ID of its own, a zone and an IP address.",
+		requires: "Every Node is untainted, and has a provider ID of its own, an IP address, and a zone if any has one.",
 		harm:     "Pods cannot be scheduled on such a Node, spread across zones or reached by kubectl logs, and balancers and disks cannot find its instance.",
 	}, {
 		name: "nodes/routed", run: (*trial).nodesAreRouted,
@@ -35,7 +35,7 @@ func catalog() []check {
 		harm:     "Pods on such a Node cannot be reached from other Nodes. If the pod network needs no cloud routes, skip this check.",
 	}, {
 		name: "nodes/foreign", run: (*trial).foreignNodesAreLeftAlone,
-		requires: "A Node with another cloud's provider ID is neither changed nor deleted.",
+		requires: "A Node with another cloud's provider ID is not initialised, routed, marked as shut down or deleted.",
 		harm:     "A machine that joins from elsewhere is given false facts, or loses its Node and all its pods as soon as it misses its heartbeats.",
 	}, {
 		name: "balancers/create", run: (*trial).balancerIsCreated, port: 0,

@@ -97,19 +97,30 @@ func TestEachFlawOfANodeIsNamed(t *testing.T) {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	}
+	zoneless := []v1.Node{sound("a"), sound("b")}
+	zoneless[0].Labels, zoneless[1].Labels = nil, nil
+	if got := uninitialised(zoneless); len(got) > 0 {
+		t.Errorf("on a cloud that has no zones, got %q", got)
+	}
 }
 
 func TestOnlyACloudManagersChangesToAForeignNodeCount(t *testing.T) {
 	taint := func(key string) func(*v1.Node) {
 		return func(n *v1.Node) { n.Spec.Taints = append(n.Spec.Taints, v1.Taint{Key: key}) }
 	}
+	network := func(status v1.ConditionStatus) func(*v1.Node) {
+		return func(n *v1.Node) {
+			n.Status.Conditions = append(n.Status.Conditions, v1.NodeCondition{Type: v1.NodeNetworkUnavailable, Status: status})
+		}
+	}
 	for want, change := range map[string]func(*v1.Node){
-		"":                         taint(v1.TaintNodeUnreachable),
+		// The stock route loop says of every Node that it cannot route that it has no route.
+		"":                         func(n *v1.Node) { taint(v1.TaintNodeUnreachable)(n); network(v1.ConditionTrue)(n) },
 		"was tainted as shut down": taint(cloudapi.TaintNodeShutdown),
 		"was initialised":          func(n *v1.Node) { n.Spec.Taints = n.Spec.Taints[:1] },
 		"was given addresses":      func(n *v1.Node) { n.Status.Addresses = []v1.NodeAddress{{}} },
 		"was given a zone":         func(n *v1.Node) { n.Labels[v1.LabelTopologyZone] = "z" },
-		"was given a NetworkUnavailable condition": func(n *v1.Node) { n.Status.Conditions[0].Type = v1.NodeNetworkUnavailable },
+		"was marked as routed":     network(v1.ConditionFalse),
 	} {
 		before := (&trial{suite: &suite{}}).foreignNode("new")
 		after := before.DeepCopy()

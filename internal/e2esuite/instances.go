@@ -128,8 +128,8 @@ func (t *trial) stoppedNodeIsKept(ctx context.Context) error {
 		err = t.watchStopped(ctx, victim)
 	}
 	// Even a command that failed or was interrupted may have stopped the instance.
-	if startErr := t.act(context.WithoutCancel(ctx), "--start-instance", t.startInstance, victim); startErr != nil {
-		t.say("the instance of %s may still be stopped: %v", victim.Name, startErr)
+	if startErr := t.startAgain(context.WithoutCancel(ctx), victim); startErr != nil {
+		t.stillStopped = fmt.Errorf("the instance of %s may still be stopped, so start it yourself: %w", victim.Name, startErr)
 		err = errors.Join(err, startErr)
 	}
 	if err != nil {
@@ -146,6 +146,20 @@ func (t *trial) stoppedNodeIsKept(ctx context.Context) error {
 		}
 		return nil
 	})
+}
+
+// startAgain repeats the command, since Ctrl-C reaches that too, and a cloud may refuse to start
+// an instance that is still stopping.
+func (t *trial) startAgain(ctx context.Context, victim *v1.Node) error {
+	end := time.Now().Add(t.cleanupTimeout)
+	for pause := firstPause; ; pause = min(2*pause, reminderPeriod) {
+		err := t.act(ctx, "--start-instance", t.startInstance, victim)
+		if err == nil || time.Now().Add(pause).After(end) {
+			return err
+		}
+		t.say("trying again in %s: %v", pause, err)
+		time.Sleep(pause)
+	}
 }
 
 func (t *trial) watchStopped(ctx context.Context, victim *v1.Node) error {

@@ -64,6 +64,8 @@ func (t *trial) nodesAreInitialised(ctx context.Context) error {
 
 func uninitialised(nodes []v1.Node) (problems []string) {
 	isIP := func(a v1.NodeAddress) bool { return a.Type == v1.NodeInternalIP || a.Type == v1.NodeExternalIP }
+	// Some clouds have no zones.
+	zoned := slices.ContainsFunc(nodes, func(node v1.Node) bool { return node.Labels[v1.LabelTopologyZone] != "" })
 	holders := map[string]string{}
 	for _, node := range nodes {
 		id := node.Spec.ProviderID
@@ -74,7 +76,7 @@ func uninitialised(nodes []v1.Node) (problems []string) {
 			problems = append(problems, node.Name+" has no provider ID")
 		case holders[id] != "":
 			problems = append(problems, node.Name+" has the provider ID of "+holders[id])
-		case node.Labels[v1.LabelTopologyZone] == "":
+		case zoned && node.Labels[v1.LabelTopologyZone] == "":
 			problems = append(problems, node.Name+" lacks the label "+v1.LabelTopologyZone)
 		case !slices.ContainsFunc(node.Status.Addresses, isIP):
 			problems = append(problems, node.Name+" has no IP address")
@@ -159,8 +161,9 @@ func cloudChange(before, after *v1.Node) string {
 		return "was given addresses"
 	case after.Labels[v1.LabelTopologyZone] != "":
 		return "was given a zone"
-	case condition(after, v1.NodeNetworkUnavailable).Status != "":
-		return "was given a NetworkUnavailable condition"
+	// True is what the stock route loop says of any Node that it cannot route, whatever the provider.
+	case condition(after, v1.NodeNetworkUnavailable).Status == v1.ConditionFalse:
+		return "was marked as routed"
 	}
 	return ""
 }

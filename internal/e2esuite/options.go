@@ -33,7 +33,7 @@ type target struct {
 func (t *target) addFlags(fs *pflag.FlagSet) {
 	fs.StringVar(&t.kubeconfig, "kubeconfig", "", "The `file` that reaches the cluster. Required: the environment's is never used.")
 	fs.StringVar(&t.context, "context", "", "A context of that file other than its current one.")
-	fs.DurationVar(&t.cleanupTimeout, "cleanup-timeout", 10*time.Minute, "How long to wait for a run's objects to go.")
+	fs.DurationVar(&t.cleanupTimeout, "cleanup-timeout", 10*time.Minute, "How long to wait for a run's objects to go, or to try to start a stopped instance.")
 }
 
 func (t *target) validate() error {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -23,6 +22,8 @@ type suite struct {
 	began  time.Time
 	// witnessed are the Nodes that the run began with, less one that it destroyed.
 	witnessed []v1.Node
+	// stillStopped is for the clean-up to report, since an interrupted check reports nothing.
+	stillStopped error
 }
 
 type verdict string
@@ -49,24 +50,13 @@ type skip string
 func (s skip) Error() string { return string(s) }
 
 func run(ctx context.Context, o *options, checks []check, out *printer) error {
+	s := &suite{options: o, out: out, id: rand.String(runIDLength), began: time.Now()}
 	// A report that cannot be written is better known now, and an older one must not pass for this run's.
-	if o.junit != "" {
-		if err := os.WriteFile(o.junit, nil, 0o644); err != nil {
-			return fmt.Errorf("--junit: %w", err)
-		}
-	}
-	client, host, err := o.connect()
-	if err != nil {
+	if err := s.reportUnfinished("the run did not finish"); err != nil {
 		return err
 	}
-	s := &suite{options: o, client: client, out: out, id: rand.String(runIDLength), began: time.Now()}
-	if err := s.witness(ctx); err != nil {
-		return fmt.Errorf("the cluster at %s: %w", host, err)
-	}
-	out.say("Run %s checks the cluster at %s. If it is killed, clean up with: %s cleanup --kubeconfig FILE %[1]s", s.id, host, programName)
-	namespace := &v1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespaceOf(s.id), Labels: map[string]string{runLabel: s.id}}}
-	if _, err := create(ctx, client.CoreV1().Namespaces(), namespace); err != nil {
-		return fmt.Errorf("creating the namespace %s: %w", namespace.Name, err)
+	if err := s.begin(ctx); err != nil {
+		return errors.Join(err, s.reportUnfinished(oneLine(err.Error())))
 	}
 	results := s.tryAll(ctx, checks)
 	cleaning := s.cleanUp(context.WithoutCancel(ctx))
@@ -91,6 +81,34 @@ func run(ctx context.Context, o *options, checks []check, out *printer) error {
 		return exitFailed
 	case counts[passed] == 0:
 		return errors.New("every check was skipped, so nothing is known")
+	}
+	return nil
+}
+
+// reportUnfinished writes a report that has one error, and no check.
+func (s *suite) reportUnfinished(why string) error {
+	if s.junit == "" {
+		return nil
+	}
+	if err := writeJUnit(s.junit, s, []result{{check: check{name: "suite/run"}, verdict: interrupted, message: why}}); err != nil {
+		return fmt.Errorf("--junit: %w", err)
+	}
+	return nil
+}
+
+func (s *suite) begin(ctx context.Context) error {
+	client, host, err := s.connect()
+	if err != nil {
+		return err
+	}
+	s.client = client
+	if err := s.witness(ctx); err != nil {
+		return fmt.Errorf("the cluster at %s: %w", host, err)
+	}
+	s.out.say("Run %s checks the cluster at %s. If it is killed, clean up with: %s cleanup --kubeconfig FILE %[1]s", s.id, host, programName)
+	namespace := &v1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespaceOf(s.id), Labels: map[string]string{runLabel: s.id}}}
+	if _, err := create(ctx, client.CoreV1().Namespaces(), namespace); err != nil {
+		return fmt.Errorf("creating the namespace %s: %w", namespace.Name, err)
 	}
 	return nil
 }
@@ -151,7 +169,7 @@ func (s *suite) cleanUp(ctx context.Context) result {
 		harm: fmt.Sprintf("The cloud may go on charging for these. Mend the cause, then run: %s cleanup --kubeconfig FILE %s", programName, s.id),
 	}}
 	began := time.Now()
-	if err := cleanUp(ctx, s.client, s.id, s.cleanupTimeout, s.out); err != nil {
+	if err := errors.Join(s.stillStopped, cleanUp(ctx, s.client, s.id, s.cleanupTimeout, s.out)); err != nil {
 		r.verdict, r.message = failed, oneLine(err.Error())
 	}
 	r.took = time.Since(began)

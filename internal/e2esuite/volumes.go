@@ -1,6 +1,7 @@
 package e2esuite
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -43,7 +44,22 @@ func (t *trial) class(ctx context.Context) (*storagev1.StorageClass, error) {
 	if policy := class.ReclaimPolicy; policy != nil && *policy != v1.PersistentVolumeReclaimDelete {
 		return nil, skip(fmt.Sprintf("the StorageClass %s would keep the disks: give --storage-class one whose reclaimPolicy is Delete", class.Name))
 	}
-	return &class, nil
+	return &class, t.noFreeVolume(ctx, class.Name)
+}
+
+// noFreeVolume guards a volume that an admin has made. A claim is bound to one of those before
+// any is provisioned, and the check would write to it and then have it deleted.
+func (t *trial) noFreeVolume(ctx context.Context, class string) error {
+	volumes, err := t.client.CoreV1().PersistentVolumes().List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return err
+	}
+	for _, volume := range volumes.Items {
+		if volume.Spec.ClaimRef == nil && cmp.Or(volume.Annotations[v1.BetaStorageClassAnnotation], volume.Spec.StorageClassName) == class {
+			return skip(fmt.Sprintf("a claim of the class %s could take the unclaimed PersistentVolume %s, and destroy its data: give --storage-class another", class, volume.Name))
+		}
+	}
+	return nil
 }
 
 // newVolume makes a claim, and a pod as well, since a class may wait for one.

@@ -41,7 +41,8 @@ func (c *cluster) testNoManager(t *testing.T) {
 	c.addClass(t, "keeps", v1.PersistentVolumeReclaimRetain, nil)
 	failing := c.start(t, "run", "--timeout=1s", "--only=nodes,balancers/create,balancers/other-class,volumes/provision", "--skip=nodes/foreign,nodes/kept")
 	skipping := c.start(t, "run", "--only=volumes/delete,balancers/traffic", "--storage-class=keeps", "--connect=false")
-	c.start(t, "run", "--node-selector=pool=none").exits(2, "no Node matches --node-selector pool=none")
+	c.start(t, "run", "--node-selector=pool=none").exits(2, "no Node matches --node-selector pool=none").
+		reports(map[string]string{"suite/run": "error: .* no Node matches"})
 	c.start(t, "run", c.stopAndStart(t, "node-9")...).exits(2, "--victim-node node-9 is not one of the Nodes")
 	c.start(t, "run", c.stopAndStart(t, "node-1")...).exits(2, "--victim-node node-1 has no provider ID")
 
@@ -74,7 +75,7 @@ func (c *cluster) testBrokenManager(t *testing.T) {
 		return err
 	})
 	run.exits(3, "Something is left behind", "cloud-e2e cleanup --kubeconfig FILE "+run.runID()).reports(map[string]string{
-		"nodes/foreign":           `failure: the Node \S+-foreign-(new|old)( was deleted|, of another cloud, was given a NetworkUnavailable)`,
+		"nodes/foreign":           `failure: the Node \S+-foreign-(new|old) was deleted`,
 		"balancers/create":        `failure: .* it has none \(the last Warning is SyncLoadBalancerFailed .* no <quota>; is  \[31mleft`,
 		"balancers/traffic":       `failure: .* answers on port 8081, but GET http://127\S+ fails`,
 		"balancers/no-op-edit":    `failure: the address of the Service balancers-no-op-edit changed from 127\S+ to 127.0.0.1$`,
@@ -100,7 +101,7 @@ func (c *cluster) testLaterCleanup(t *testing.T) {
 	killed.waitToPrint("that no address changes")
 	killed.waitToPrint("that two Nodes")
 	looptest.Must(0, killed.cmd.Process.Kill())(t)
-	killed.exits(-1)
+	killed.exits(-1).reports(map[string]string{"suite/run": "error: the run did not finish"})
 	namespaces := c.Client.CoreV1().Namespaces()
 	lookalike := looptest.Must(namespaces.Create(t.Context(), &v1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "cloud-e2e-someones"}}, metav1.CreateOptions{}))(t)
 	// This command leaves the instance running, so to the suite the manager has missed a deletion.
