@@ -73,7 +73,8 @@ type Cloud struct {
 	// EditVolume adds to each request, which is for 10 GiB, what the provider needs.
 	EditVolume func(*cloudprovider.VolumeRequest)
 	// Timeout bounds a call, together with the repeats that a RetryError asks for. A call whose
-	// context has ended has a tenth of it to return. The default is a minute.
+	// context has ended has a tenth of it to return, and so has one that is made while reads lag.
+	// The default is a minute.
 	Timeout time.Duration
 }
 

@@ -121,6 +121,12 @@ func TestOnlyOneCheckNeedsLookupsByName(t *testing.T) {
 	}
 }
 
+func TestAFinalErrorMayBeHeldBackAtFirst(t *testing.T) {
+	if got := verdict(t, "Volumes/Invalid", "CreateVolume doubts at first", func(*Cloud) {}); got != (result{}) {
+		t.Errorf("got %+v", got)
+	}
+}
+
 // The test runs itself again as a vendor's test, to see what that prints.
 func TestRunShowsFailuresAndSkips(t *testing.T) {
 	const variable = "CONFORMANCE_TEST_AS_VENDOR"

@@ -81,6 +81,7 @@ func trials() []trial {
 		{"Volumes/Request", "CreateVolume gives another zone", "labelled with zone"},
 		{"Volumes/Existing", "CreateVolume validates first", "CreateVolume failed"},
 		{"Volumes/Invalid", "CreateVolume ignores the limit", "wraps ErrInvalidRequest"},
+		{"Volumes/Invalid", "CreateVolume never calls failures final", "wraps ErrInvalidRequest"},
 		{"Volumes/InUse", "DeleteVolume ignores attachments", "an attached disk succeeded"},
 		{"Volumes/InUse", "AttachVolume steals", "another machine has succeeded"},
 		{"Volumes/InUse", "DetachVolume ignores the machine", "does not have the disk changed the cloud"},

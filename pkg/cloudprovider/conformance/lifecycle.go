@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"context"
 	"fmt"
 	"slices"
 )
@@ -49,13 +50,20 @@ func (tale story) laggingDeletion(harm string) check {
 		s.Lag(true)
 		defer s.Lag(false)
 		// The loops delete a Service's balancer even if its creation has not ended, but never a disk.
-		if _, err := s.once(create); err != nil && create.name == "CreateVolume" {
+		if _, err := s.briefly(create); err != nil && create.name == "CreateVolume" {
 			return
 		}
-		if _, err := s.once(remove); err == nil {
+		if _, err := s.briefly(remove); err == nil {
 			s.mustHold(before, "while reads lagged, "+remove.name+" reported success, and the cloud is not as it was at the start")
 		}
 	}}
+}
+
+// briefly is once for a call that may wait for lagging reads, which would take the whole Timeout.
+func (s *scene) briefly(c call) (any, error) {
+	ctx, cancel := context.WithTimeout(s.ctx, s.Timeout/10)
+	defer cancel()
+	return s.attempt(ctx, c).returned()
 }
 
 func (tale story) idempotence(s *scene) {
@@ -157,7 +165,7 @@ func (tale story) lag(s *scene) {
 	s.Lag(true)
 	var answers []any
 	for range 2 {
-		answer, err := s.once(create)
+		answer, err := s.briefly(create)
 		mustDoubt(create, "while reads lagged", err)
 		if err == nil {
 			answers = append(answers, answer)

@@ -74,6 +74,8 @@ func serve[T any](ctx context.Context, p *memoryProvider, method string, do func
 	case err == nil:
 	case r.is("swallows errors"):
 		return none, nil
+	case r.is("never calls failures final"), r.is("doubts at first") && !p.asked:
+		p.asked, err = true, errors.New(err.Error())
 	case r.is("calls failures final"):
 		err = fmt.Errorf("%w: %w", cloudprovider.ErrInvalidRequest, err)
 	case r.is("calls failures not found"):

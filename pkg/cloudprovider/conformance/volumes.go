@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -110,7 +111,7 @@ func volumesChecks() capability {
 			c := s.newClaim()
 			c.request.LimitBytes = c.request.Bytes / 2
 			s.mustLeave("CreateVolume with a limit below the size", func() {
-				if _, err := s.try(s.createVolume(c)); !errors.Is(err, cloudprovider.ErrInvalidRequest) {
+				if err := s.finalError(s.createVolume(c)); !errors.Is(err, cloudprovider.ErrInvalidRequest) {
 					failf("with a limit below the size, CreateVolume returned the error %v; want one that wraps ErrInvalidRequest", err)
 				}
 			})
@@ -145,6 +146,17 @@ func volumesChecks() capability {
 		tale.laggingDeletion("A claim that is deleted soon after it was made would leak its disk."),
 		tale.concurrent("Concurrency", "When several pods start on one Node, a disk would be reported as attached and not be there."),
 	}, tale.callChecks("A disk would leak, a pod would wait for a device that never comes, or two machines would be given one disk."), tale.lifeChecks("disks"))}
+}
+
+// finalError repeats a call that fails, as the loop would. A new leader may hold a final error
+// back until reads would show a disk that the last one made.
+func (s *scene) finalError(c call) error {
+	for deadline := time.Now().Add(s.Timeout); ; time.Sleep(s.Timeout / 60) {
+		_, err := s.try(c)
+		if err == nil || errors.Is(err, cloudprovider.ErrInvalidRequest) || time.Now().After(deadline) {
+			return err
+		}
+	}
 }
 
 func diskFitsTheRequest(s *scene) {
