@@ -51,6 +51,7 @@ type Balancers struct {
 	links       *shared[[]*arm.Resource[armnetwork.PrivateLinkService]]
 	subnets     *shared[*arm.Resource[armnetwork.Subnet]]
 	regionZones *coalesce.Reader[[]string]
+	unseen      unseen
 }
 
 // New makes no call.
@@ -62,6 +63,7 @@ func New(client *arm.Client, directory *machines.Directory, settings config.Sett
 			return arm.Find[armnetwork.Subnet](ctx, client, id)
 		}},
 	}
+	b.unseen.lag = readLag
 	b.regionZones = coalesce.NewReader(b.readZones)
 	if group := settings.Network.SecurityGroup; group.Name != "" {
 		b.group = arm.NewEditor[securityGroup](client, arm.Group(settings.Network.Subscription, group.Group).Network("networkSecurityGroups", group.Name), nil)
@@ -117,6 +119,7 @@ func (b *Balancers) look(ctx context.Context, cluster string, service *v1.Servic
 	if err != nil {
 		return nil, err
 	}
+	b.unseen.saw(service.UID, seen)
 	return newDecider(r, seen), nil
 }
 
@@ -161,8 +164,12 @@ func (b *Balancers) EnsureLoadBalancer(ctx context.Context, cluster string, serv
 	if err != nil {
 		return nil, err
 	}
-	r := &run{Balancers: b, nodes: nodes, layout: d.seen.layout(d.Internal), public: maps.Clone(d.public)}
-	if err := r.apply(ctx, &d.plan); err != nil {
+	r := &run{Balancers: b, service: service.UID, nodes: nodes, layout: d.seen.layout(d.Internal), public: maps.Clone(d.public)}
+	err = r.apply(ctx, &d.plan)
+	if d.seen.balancers[d.Internal] == nil {
+		b.unseen.note(service.UID, d.seen.sides[d.Internal].id, err)
+	}
+	if err != nil {
 		return nil, err
 	}
 	all := d.addressesIn(r.layout, r.public)
@@ -225,7 +232,10 @@ func (b *Balancers) EnsureLoadBalancerDeleted(ctx context.Context, cluster strin
 	} else if err := d.refuseStray(); err != nil {
 		return err
 	}
-	return (&run{Balancers: b}).apply(ctx, &d.plan)
+	if err := (&run{Balancers: b}).apply(ctx, &d.plan); err != nil {
+		return err
+	}
+	return b.unseen.await(service.UID)
 }
 
 // refuseDeletion lets a Service go only if none of the group's balancers has a part of it.

@@ -6,10 +6,12 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/azure/internal/arm"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/azure/internal/azuretest"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/azure/internal/config"
 	"github.com/tropopause/tropopause/test/armsim"
@@ -176,7 +178,11 @@ func TestFailingEachCallLeavesNothing(t *testing.T) {
 					s.join(s.AddUniformSet("set", 1).Machines...)
 				}
 				before := s.Snapshot()
-				c.Manager(s.boot)
+				c.Manager(func(client *arm.Client) {
+					s.boot(client)
+					// These reads never lag, and a trial does not wait.
+					s.unseen.lag = 0
+				})
 				made := story(s, c)
 				c.Do(func(ctx context.Context) error { return s.EnsureLoadBalancerDeleted(ctx, s.name, made) })
 				// A machine whose write failed after the manager was killed stays Failed.
@@ -186,6 +192,23 @@ func TestFailingEachCallLeavesNothing(t *testing.T) {
 			})
 		})
 	}
+}
+
+// The conformance kit does the same with a public IP.
+func TestADeletionWaitsForABalancerThatNoReadShowsYet(t *testing.T) {
+	s := newScene(t)
+	s.unseen.lag = time.Hour
+	before, db := s.Snapshot(), service("db", private)
+	s.Lag(true)
+	_, _ = s.EnsureLoadBalancer(t.Context(), s.name, db, s.offered()) // It cannot read what it has made.
+	if err := s.EnsureLoadBalancerDeleted(t.Context(), s.name, db); err == nil {
+		t.Errorf("the deletion succeeded, and left %q", before.Diff(s.Snapshot()))
+	}
+	s.Lag(false)
+	if err := s.EnsureLoadBalancerDeleted(t.Context(), s.name, db); err != nil {
+		t.Error(err)
+	}
+	same(t, "what is left", before.Diff(s.Snapshot()))
 }
 
 func TestFailingEachCallOfAMoveLeavesNothing(t *testing.T) {

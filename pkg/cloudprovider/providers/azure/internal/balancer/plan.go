@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
 
 	"github.com/tropopause/tropopause/pkg/cloudprovider"
@@ -51,7 +52,8 @@ func invalid(format string, args ...any) error {
 // run is one application of a plan, and holds what its steps learn.
 type run struct {
 	*Balancers
-	nodes []*v1.Node
+	service types.UID
+	nodes   []*v1.Node
 	// layout is the Service's balancer as it was last seen.
 	layout layout
 	// public has the addresses of its public IPs.

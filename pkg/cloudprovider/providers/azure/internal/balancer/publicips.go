@@ -135,7 +135,10 @@ func (d *decider) decidePublicIP(family v1.IPFamily, id arm.ID, stored *publicIP
 				draft, write = d.newPublicIP(family, zones), true
 			}
 			if write {
-				ip, err = arm.Put(ctx, r.client, id, ip, draft)
+				isNew := ip == nil
+				if ip, err = arm.Put(ctx, r.client, id, ip, draft); isNew {
+					r.unseen.note(r.service, id, err)
+				}
 			}
 			r.public[family] = addressOf(ip)
 			return err
