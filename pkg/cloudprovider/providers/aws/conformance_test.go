@@ -4,8 +4,10 @@ import (
 	"net/http"
 	"os"
 	"path"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
@@ -16,6 +18,7 @@ import (
 	upstream "k8s.io/cloud-provider"
 
 	"github.com/tropopause/tropopause/internal/looptest"
+	"github.com/tropopause/tropopause/pkg/cloudprovider"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/conformance"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/account"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/awstest"
@@ -27,9 +30,33 @@ func TestConformanceOfNetworkBalancers(t *testing.T) {
 	conformance.Run(t, func(t *testing.T) conformance.Cloud {
 		cloud := conformingCloud(t)
 		cloud.EditService = func(service *v1.Service) { service.Annotations[annotationPrefix+"type"] = "nlb" }
+		whole := cloud.NewProvider
+		cloud.NewProvider = func() (upstream.Interface, error) {
+			p, err := whole()
+			if err != nil {
+				return nil, err
+			}
+			return balancersOnly{p.(balancing)}, nil
+		}
 		return cloud
 	})
 }
+
+// balancing has the capabilities whose answers depend on the kind of balancer.
+type balancing interface {
+	upstream.Interface
+	upstream.InformerUser
+	cloudprovider.ConcurrencySafe
+	cloudprovider.Describer
+	cloudprovider.Inventory
+	cloudprovider.LoadBalancerPlanner
+}
+
+// balancersOnly spares the second run the checks of the others.
+type balancersOnly struct{ balancing }
+
+func (balancersOnly) InstancesV2() (upstream.InstancesV2, bool) { return nil, false }
+func (balancersOnly) Routes() (upstream.Routes, bool)           { return nil, false }
 
 // harness shows the conformance kit an account on moto.
 type harness struct {
@@ -74,10 +101,18 @@ func (h harness) cluster(id, subnet, group string) conformance.Cloud {
 	return conformance.Cloud{
 		NewProvider: func() (upstream.Interface, error) {
 			p, err := newWith(strings.NewReader(config), account.Options{HTTPClient: h.HTTPClient()})
-			if check := path.Base(h.t.Name()); err == nil && (check == "Abandoned" || check == "Orphan") {
+			if err != nil {
+				return nil, err
+			}
+			check := path.Base(h.t.Name())
+			// A disk that no read shows is doubted for a minute, and only two checks make reads lag.
+			if !strings.HasPrefix(check, "Lag") {
+				p.(*provider).AssumeReadLag(time.Second)
+			}
+			if slices.Contains([]string{"Abandoned", "Orphan", "TypeChange"}, check) {
 				return settled{p.(*provider)}, nil
 			}
-			return p, err
+			return p, nil
 		},
 		AddMachine: func(string) *v1.Node {
 			machine := h.Launch(1, func(input *ec2.RunInstancesInput) {
@@ -93,7 +128,7 @@ func (h harness) cluster(id, subnet, group string) conformance.Cloud {
 }
 
 // settled has led for some time. A new leader takes 15 seconds over the deletion for a Service that
-// has no address, and two checks would wait for that after each of their restarts.
+// has no address, and three checks would wait for that after each of their restarts.
 type settled struct{ *provider }
 
 func (settled) Initialize(upstream.ControllerClientBuilder, <-chan struct{}) {}

@@ -46,7 +46,7 @@ func (d *Disks) AttachVolume(ctx context.Context, wanted cloudprovider.VolumeAtt
 		return nil, d.awaitAttach(ctx, v.id, instance, a)
 	case a.state != ec2types.VolumeAttachmentStateAttached:
 		return nil, d.awaitDetach(v.id, a)
-	case d.watches.running(watch{detaching, v.id, instance}, d.now(), readLag):
+	case d.watches.running(watch{detaching, v.id, instance}, d.now(), d.lag):
 		return nil, later(poll, "disk %s was just detached from instance %s, and EC2 may not show that yet", v.id, instance)
 	default:
 		d.watches.stop(watch{attaching, v.id, instance})

@@ -100,7 +100,7 @@ func (d *Disks) findNamed(ctx context.Context, name string, c *creation) (*cloud
 // awaitUnseen waits for a disk that was made and does not show, and in the end gives it up.
 func (d *Disks) awaitUnseen(name string, c *creation) error {
 	unseen := watch{missing, name, ""}
-	if waited := d.watches.elapsed(unseen, d.now()); waited < readLag {
+	if waited := d.watches.elapsed(unseen, d.now()); waited < d.lag {
 		return later(poll+waited/10, "EC2 has made a disk for %s, but does not show it yet", name)
 	}
 	d.watches.stop(unseen)
@@ -144,7 +144,7 @@ func (d *Disks) create(ctx context.Context, request cloudprovider.VolumeRequest,
 // unlessInDoubt takes the finality from a refusal while reads may hide a disk that an
 // earlier call made, since a final error promises that there is none.
 func (d *Disks) unlessInDoubt(err error, c creation) error {
-	if now := d.now(); final(err) && min(now.Sub(d.creations.began), now.Sub(c.unsure)) < readLag {
+	if now := d.now(); final(err) && min(now.Sub(d.creations.began), now.Sub(c.unsure)) < d.lag {
 		return errors.New(err.Error())
 	}
 	return err

@@ -58,7 +58,7 @@ func (d *Disks) detached(v *disk, instance string) (bool, error) {
 	case a == nil:
 		asked := d.watches.running(watch{detaching, v.id, instance}, d.now(), forgetAfter)
 		// Just after an attach, a read may still show the disk's last holder.
-		elsewhere := len(v.attachments) > 0 && !d.watches.running(watch{offered, v.id, instance}, d.now(), readLag)
+		elsewhere := len(v.attachments) > 0 && !d.watches.running(watch{offered, v.id, instance}, d.now(), d.lag)
 		return asked || elsewhere || foreign != nil, nil
 	case a.state == ec2types.VolumeAttachmentStateDetaching || a.state == ec2types.VolumeAttachmentStateBusy:
 		return false, d.awaitDetach(v.id, a)

@@ -127,7 +127,7 @@ func (d *Disks) readUnlessGone(ctx context.Context, id string) (*disk, error) {
 		return nil, err
 	case v == nil && d.watches.running(watch{deleted, id, ""}, d.now(), forgetAfter):
 		return nil, nil
-	case v == nil && d.watches.elapsed(watch{missing, id, ""}, d.now()) < readLag:
+	case v == nil && d.watches.elapsed(watch{missing, id, ""}, d.now()) < d.lag:
 		return nil, later(10*poll, "EC2 does not show disk %s: waiting to be sure that it is gone", id)
 	case v == nil || v.gone():
 		return nil, nil

@@ -33,6 +33,7 @@ type Disks struct {
 	account   *account.Account
 	instances *instances.Directory
 	now       func() time.Time
+	lag       time.Duration
 
 	byID, byName *finder
 	creations    creations
@@ -47,11 +48,14 @@ var (
 
 // New makes no call.
 func New(a *account.Account, directory *instances.Directory) *Disks {
-	d := &Disks{account: a, instances: directory, now: time.Now}
+	d := &Disks{account: a, instances: directory, now: time.Now, lag: readLag}
 	d.byID = newFinder("volume-id", func(v *disk) string { return v.id }, d.describe)
 	d.byName = newFinder("tag:"+nameTag, func(v *disk) string { return v.tags[nameTag] }, d.describe)
 	return d
 }
+
+// AssumeReadLag replaces readLag, before the first call, for a test whose reads lag less.
+func (d *Disks) AssumeReadLag(lag time.Duration) { d.lag = lag }
 
 // VolumeDriver returns Driver.
 func (*Disks) VolumeDriver() string { return Driver }
