@@ -1,5 +1,5 @@
 // Package suite_test runs cloud-e2e on a local cluster with the stock core manager, and a
-// cloud manager that is absent, sound or broken.
+// cloud manager that is absent, sound, broken or stock.
 package suite_test
 
 import (

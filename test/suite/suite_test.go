@@ -19,6 +19,7 @@ import (
 
 // The steps share one cluster, which costs more to start than any of them does to run.
 func TestTheSuite(t *testing.T) {
+	t.Parallel()
 	c := startCluster(t)
 	t.Run("with no manager", c.testNoManager)
 	c.addClass(t, "local", v1.PersistentVolumeReclaimDelete, map[string]string{"storageclass.kubernetes.io/is-default-class": "true"})

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/spf13/cobra"
+	v1 "k8s.io/api/core/v1"
 
 	"github.com/tropopause/tropopause/internal/extension"
 	"github.com/tropopause/tropopause/internal/inspect"
@@ -57,6 +58,12 @@ func Command(p inspect.Provider) extension.Command {
 			plan := Of(rehearsed)
 			for _, warning := range warnings {
 				plan.Warnings = append(plan.Warnings, Remark{"configuration", warning})
+			}
+			nodes, err := inspect.List[*v1.Node](cmd.Context(), cluster.Client.CoreV1().Nodes().List, "")
+			if err != nil {
+				return fmt.Errorf("listing nodes: %w", err)
+			} else if len(nodes) > 0 && !slices.ContainsFunc(nodes, p.Cloud.Owns) {
+				plan.Unknown = append(plan.Unknown, Remark{"nodes", "the manager would leave all of them alone: check --node-selector and --cloud-provider"})
 			}
 			return plan.show(out)
 		},
