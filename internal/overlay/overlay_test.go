@@ -68,7 +68,7 @@ func TestAnyWritesEndAsTheyDoOnTheServer(t *testing.T) {
 			ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("n", serial), Finalizers: []string{"example.com/hold"}},
 		}, metav1.CreateOptions{}))(t)
 		_, config := overlay.New(env.Config)
-		rehearsed, real := looptest.Must(kubernetes.NewForConfig(config))(t).CoreV1().Nodes(), env.Client.CoreV1().Nodes()
+		rehearsed, server := looptest.Must(kubernetes.NewForConfig(config))(t).CoreV1().Nodes(), env.Client.CoreV1().Nodes()
 		if rapid.Bool().Draw(rt, "snapshot") {
 			looptest.Must(rehearsed.List(ctx, metav1.ListOptions{}))(t)
 		}
@@ -81,10 +81,10 @@ func TestAnyWritesEndAsTheyDoOnTheServer(t *testing.T) {
 			return append(results, apierrors.ReasonForError(err), node.Labels, node.Finalizers, node.DeletionTimestamp != nil, node.Spec, node.Status)
 		}
 		got := play(rehearsed)
-		if stored := looptest.Must(real.Get(ctx, first.Name, metav1.GetOptions{}))(t); stored.ResourceVersion != first.ResourceVersion {
+		if stored := looptest.Must(server.Get(ctx, first.Name, metav1.GetOptions{}))(t); stored.ResourceVersion != first.ResourceVersion {
 			rt.Fatal("a write reached the server")
 		}
-		if diff := cmp.Diff(play(real), got, cmpopts.EquateEmpty()); diff != "" {
+		if diff := cmp.Diff(play(server), got, cmpopts.EquateEmpty()); diff != "" {
 			rt.Fatalf("(-server +overlay):\n%s", diff)
 		}
 	})

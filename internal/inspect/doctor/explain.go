@@ -49,7 +49,7 @@ func (d *doctor) explain(ctx context.Context) {
 			}
 		}
 	}
-	d.Report.Object = &e.Object
+	d.Object = &e.Object
 }
 
 func (e *explanation) fact(name string, values ...string) {

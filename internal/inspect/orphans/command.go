@@ -176,11 +176,12 @@ func (r *Report) show(out *console.Console) {
 		rows = append(rows, console.Row{Cells: []string{string(orphan.Kind), orphan.ID, orphan.Owner, age, orphan.Proof}})
 	}
 	out.Table([]string{"KIND", "ID", "MADE FOR", "AGE", "PROOF"}, rows)
-	if len(rows) > 0 {
+	switch {
+	case len(rows) > 0:
 		out.Line(console.Caution, "The cluster %s has %s.", r.ClusterUID, phrase.Count(len(rows), "orphan"))
-	} else if len(r.Unknown) == 0 {
+	case len(r.Unknown) == 0:
 		out.Line(console.Good, "The cluster %s has no orphans.", r.ClusterUID)
-	} else {
+	default:
 		out.Line(console.Caution, "The cluster %s has no orphans among what could be listed.", r.ClusterUID)
 	}
 	for _, gap := range r.Unknown {
