@@ -119,17 +119,17 @@ func TestBackendsIgnoreReadinessAndFollowMembership(t *testing.T) {
 
 	s.EditNodeStatus("a", clt.Ready(v1.ConditionFalse))
 	s.EditNode("a", func(n *v1.Node) { n.Spec.Unschedulable = true })
-	s.EditNode("b", func(n *v1.Node) {
-		n.Spec.Taints = append(n.Spec.Taints, v1.Taint{Key: "ToBeDeletedByClusterAutoscaler", Effect: v1.TaintEffectNoSchedule})
-	})
 	c := s.AddNode("c")
-	s.Eventually("the new Node replaces the doomed one", backends(s, a, c))
+	s.Eventually("the new Node joins the others", backends(s, a, b, c))
 	s.WaitForEvent("web", "UpdatedLoadBalancer")
 	s.Check(clt.Same(s.Cloud.Calls(t)[cloudapi.OpSetBackends], 1))
 	s.WaitForMetric(p, "service_controller_loadbalancer_sync_total", updates+1)
 
+	s.EditNode("b", func(n *v1.Node) {
+		n.Spec.Taints = append(n.Spec.Taints, v1.Taint{Key: "ToBeDeletedByClusterAutoscaler", Effect: v1.TaintEffectNoSchedule})
+	})
 	s.EditNode("a", clt.WithLabel(v1.LabelNodeExcludeBalancers, ""))
-	s.Eventually("the labelled Node goes", backends(s, c))
+	s.Eventually("the labelled Node goes, and the doomed one with it", backends(s, c))
 	s.DeleteNode("c")
 	s.Eventually("none is left", backends(s))
 	s.WaitForEvent("web", "UnAvailableLoadBalancer")

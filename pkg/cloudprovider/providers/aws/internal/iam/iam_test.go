@@ -28,6 +28,9 @@ var callers = map[Loop][]string{
 // directoryAction is called by any loop that looks up instances, through that package.
 const directoryAction = "ec2:DescribeInstances"
 
+// doctorsCall is no loop's, and doctor does without it if it is denied.
+const doctorsCall = "internal/account ec2:DescribeSecurityGroups"
+
 func TestEveryCallIsDeclared(t *testing.T) {
 	for dir, actions := range actionsInSource(t) {
 		var loops []Loop
@@ -37,7 +40,7 @@ func TestEveryCallIsDeclared(t *testing.T) {
 			}
 		}
 		for _, action := range actions {
-			if !slices.Contains(Actions(loops...), action) {
+			if !slices.Contains(Actions(loops...), action) && dir+" "+action != doctorsCall {
 				t.Errorf("%s calls %s, which none of its loops %v declares", dir, action, loops)
 			}
 		}
