@@ -2,7 +2,7 @@ version: "2"
 run:
   tests: true
   build-tags: [realnodes]
-  timeout: 20m
+  timeout: 30m
 linters:
   default: standard
   enable:

@@ -15,6 +15,8 @@ SYSTEM_PACKAGES = test/chart/alerts $(sort $(dir $(shell grep -rl --include='*_t
 OLDEST_KUBERNETES = $(shell sed -n 's/^\tOldestKubernetes = "\(.*\)"/\1/p' internal/programs/catalog.go)
 # A module of its own, which ./... does not reach.
 EXAMPLE := examples/provider
+# A second run of a checker, for the example, would analyse every dependency again.
+WITH_EXAMPLE := GOWORK='$(CURDIR)/examples/go.work'
 AWS_REFERENCE := ./pkg/cloudprovider/providers/aws/internal/reference
 AZURE_REFERENCE := ./$(AZURE)/internal/reference
 GOLANGCI_LINT ?= $(shell CGO_ENABLED=0 go run ./hack/fetch golangci-lint)
@@ -62,16 +64,14 @@ verify-format:
 	@echo 'gofmt -l .'; unformatted=$$(gofmt -l .) && test -z "$$unformatted" || { echo "run gofmt -w on: $$unformatted"; exit 1; }
 
 verify-vet:
-	go vet -tags realnodes ./...
-	go vet -C $(EXAMPLE) ./...
+	$(WITH_EXAMPLE) go vet -tags realnodes ./... ./$(EXAMPLE)/...
 
 verify-page:
 	@command -v tsc >/dev/null || { echo 'tsc: not installed; on Debian or Ubuntu, run: apt-get install node-typescript'; exit 1; }
 	tsc --project internal/dashboard/page
 
-# A second run, for the example, would analyse every dependency again.
 verify-lint:
-	GOWORK='$(CURDIR)/examples/go.work' $(or $(GOLANGCI_LINT),$(error golangci-lint could not be found or fetched)) run ./... ./$(EXAMPLE)/...
+	$(WITH_EXAMPLE) $(or $(GOLANGCI_LINT),$(error golangci-lint could not be found or fetched)) run ./... ./$(EXAMPLE)/...
 
 verify-imports:
 	go test -count=1 ./test/imports
