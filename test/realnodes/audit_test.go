@@ -66,7 +66,7 @@ func (a audit) checkAllowed(t *testing.T, requests ...string) {
 
 const pluginAccount = releaseName + "-" + pluginName
 
-// provokeDenial makes a request that checkAudit must find denied.
+// provokeDenial makes the one request that checkAudit must find denied.
 func (s *story) provokeDenial(t *testing.T) {
 	accounts := s.client.CoreV1().ServiceAccounts(metav1.NamespaceSystem)
 	config := rest.AnonymousClientConfig(s.config)
@@ -78,9 +78,8 @@ func (s *story) provokeDenial(t *testing.T) {
 }
 
 func (s *story) checkAudit(t *testing.T) {
-	a := s.audit(t, hasOurName)
-	// The first is doctor's, which tries for Events and does without them.
-	equal(t, "denied requests", []string{releaseName + "-" + managerName + " list events", pluginAccount + " list nodes"}, sets.List(a.denied))
+	a := s.audit(t, func(event *auditv1.Event) bool { return hasOurName(event) && !s.isDoctors(event) })
+	equal(t, "denied requests", []string{pluginAccount + " list nodes"}, sets.List(a.denied))
 	a.checkAllowed(t,
 		"tropopause-cloud-controller-manager update leases",
 		"tropopause-cloud-node-controller update nodes/status",

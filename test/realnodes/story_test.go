@@ -2,7 +2,10 @@
 
 package realnodes
 
-import "testing"
+import (
+	"testing"
+	"time"
+)
 
 // The nodes of the story's cluster. The first two are the control plane's.
 const (
@@ -18,6 +21,8 @@ type story struct {
 	*cluster
 	// balancers has the addresses of the Services that must go on serving, by name.
 	balancers map[string]string
+	// The commands ran in the manager's pod between these times.
+	inspectedFrom, inspectedUntil time.Time
 }
 
 func TestTheChartOnANewCluster(t *testing.T) {
