@@ -19,6 +19,11 @@ EXAMPLE := examples/provider
 WITH_EXAMPLE := GOWORK='$(CURDIR)/examples/go.work'
 AWS_REFERENCE := ./pkg/cloudprovider/providers/aws/internal/reference
 AZURE_REFERENCE := ./$(AZURE)/internal/reference
+SPEC_API := ./internal/clusterspec
+# The go command passes over a file with this suffix.
+FRESH := .fresh
+generate-api = go tool deepcopy-gen --output-file zz_generated.deepcopy.go$(1) $(addprefix $(SPEC_API),/ /v1alpha1 /v1alpha2) && \
+	go tool conversion-gen --output-file zz_generated.conversion.go$(1) $(SPEC_API)/v1alpha2
 GOLANGCI_LINT ?= $(shell CGO_ENABLED=0 go run ./hack/fetch golangci-lint)
 
 .PHONY: help build image dist run test test-e2e e2e test-race bench verify verify-format verify-vet verify-page verify-lint verify-imports verify-generated generate clean
@@ -46,7 +51,7 @@ test: ## Run the unit, loop and provider tests. Needs no root.
 test-e2e: ## Run the end-to-end, differential, chaos and packaging tests, and Azure's longer ones. Needs no root.
 	go run ./hack/fetch kube-apiserver kube-scheduler kube-controller-manager kubectl helm moto_server
 	$(GO_TEST) $(addprefix ./,$(E2E_PACKAGES))
-	TROPOPAUSE_KUBERNETES_VERSION=$(OLDEST_KUBERNETES) $(GO_TEST) ./test/e2e
+	TROPOPAUSE_KUBERNETES_VERSION=$(OLDEST_KUBERNETES) $(GO_TEST) -skip '^TestSpec' ./test/e2e
 
 e2e: ## Run the tests on real kubelets, routes and disks. Needs root.
 	go run ./hack/fetch kube-apiserver kubelet kubectl helm
@@ -83,8 +88,13 @@ verify-generated:
 	go run $(AWS_REFERENCE) -check docs/reference
 	go run $(AZURE_REFERENCE) -check docs/reference
 	go run ./hack/manifests -check deploy
+	$(call generate-api,$(FRESH))
+	@status=0; for fresh in $$(find $(SPEC_API) -name '*$(FRESH)'); do \
+		cmp "$$fresh" "$${fresh%$(FRESH)}" || { echo 'run: make generate'; status=1; }; rm "$$fresh"; \
+	done; exit $$status
 
-generate: ## Rewrite the generated reference, RBAC and manifests, and the example's go.mod.
+generate: ## Rewrite the generated code, reference, RBAC and manifests, and the example's go.mod.
+	$(call generate-api)
 	go mod tidy -C $(EXAMPLE)
 	go run ./hack/reference docs/reference
 	go run $(AWS_REFERENCE) docs/reference

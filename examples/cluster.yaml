@@ -1,16 +1,10 @@
-# local-cluster up --config examples/cluster.yaml
-# Every value here is the default. See docs/local-cluster.md for the limits.
-apiVersion: cluster.tropopause.dev/v1alpha1
+# local-cluster apply -f examples/cluster.yaml
+# Every value here is the default. See docs/cluster-spec.md for the other fields and the limits.
+apiVersion: cluster.tropopause.dev/v1alpha2
 kind: Cluster
 metadata:
   name: local
 spec:
-  nodes:
-    count: 3
-    zones: [local-a, local-b, local-c]
-    real: false # Real nodes need root.
-    controlPlane: 0
-    images: []
   networking:
     podCIDRs: [10.244.0.0/16]
     serviceCIDRs: [10.96.0.0/16]
@@ -18,7 +12,18 @@ spec:
     port: 0 # Any free port.
   coreManager:
     implementation: tropopause # Or stock, or none.
-    extraArgs: []
   cloudManager:
     implementation: tropopause # Or none.
-    extraArgs: []
+  addons:
+    dashboard:
+      enabled: false
+---
+apiVersion: cluster.tropopause.dev/v1alpha2
+kind: InstanceGroup
+metadata:
+  name: node # Its instances are node-1, node-2 and so on.
+spec:
+  role: Node
+  count: 3
+  zones: [local-a, local-b, local-c]
+  real: false # Real nodes need root.

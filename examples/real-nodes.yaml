@@ -1,13 +1,26 @@
-# sudo local-cluster up --config examples/real-nodes.yaml
+# sudo local-cluster apply -f examples/real-nodes.yaml
 # Real kubelets that wait, tainted, for a cloud manager to be installed. See docs/real-nodes.md.
-apiVersion: cluster.tropopause.dev/v1alpha1
+apiVersion: cluster.tropopause.dev/v1alpha2
 kind: Cluster
 spec:
-  nodes:
-    real: true
-    count: 3
-    controlPlane: 1
-    # After "make image":
-    # images: [../dist/images/cloud-controller-manager.tar, ../dist/images/volume-node-plugin.tar]
   cloudManager:
     implementation: none
+---
+apiVersion: cluster.tropopause.dev/v1alpha2
+kind: InstanceGroup
+metadata:
+  name: control-plane
+spec:
+  role: ControlPlane
+  real: true
+  # After "make image":
+  # images: [../dist/images/cloud-controller-manager.tar, ../dist/images/volume-node-plugin.tar]
+---
+apiVersion: cluster.tropopause.dev/v1alpha2
+kind: InstanceGroup
+metadata:
+  name: node
+spec:
+  count: 2
+  real: true
+  # images: [../dist/images/volume-node-plugin.tar]

@@ -77,23 +77,32 @@ func (c *converter) document(data []byte, shape any) ([]byte, error) {
 
 // onlyDocument returns the root of the one document that is not empty, or nil.
 func onlyDocument(text []byte) (*yaml.Node, error) {
-	var root *yaml.Node
+	switch roots, err := parse(text, 1); {
+	case err != nil || len(roots) == 0:
+		return nil, err
+	case len(roots) > 1:
+		return nil, fmt.Errorf("line %d: a second document starts here; the file must hold only one", roots[1].Line)
+	default:
+		return roots[0], nil
+	}
+}
+
+// parse returns the roots of the documents that are not empty. It stops at the first past the limit.
+func parse(text []byte, limit int) (roots []*yaml.Node, err error) {
 	decoder := yaml.NewDecoder(bytes.NewReader(mendSpaces(mendJSON(text))))
-	for {
+	for len(roots) <= limit {
 		var document yaml.Node
 		err := decoder.Decode(&document)
 		switch {
 		case errors.Is(err, io.EOF):
-			return root, nil
+			return roots, nil
 		case err != nil:
 			return nil, cmp.Or(strayLine(text), syntaxError(err))
-		case len(document.Content) == 0 || isNull(document.Content[0]):
-		case root != nil:
-			return nil, fmt.Errorf("line %d: a second document starts here; the file must hold only one", document.Content[0].Line)
-		default:
-			root = document.Content[0]
+		case len(document.Content) > 0 && !isNull(document.Content[0]):
+			roots = append(roots, document.Content[0])
 		}
 	}
+	return roots, nil
 }
 
 var jsonString = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)

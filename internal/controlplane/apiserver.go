@@ -3,6 +3,7 @@ package controlplane
 import (
 	"context"
 	"fmt"
+	"net"
 	"net/netip"
 	"path/filepath"
 	"slices"
@@ -26,19 +27,37 @@ rules:
 - {level: Metadata}
 `
 
-func (c *ControlPlane) startAPIServer(ctx context.Context) error {
-	args, err := c.apiServerArgs()
-	if err != nil {
-		return err
+// Server describes one API server.
+type Server struct {
+	Path string
+	// Args come last, and so override the built-in flags.
+	Args   []string
+	Etcd   *Etcd
+	LogDir string
+	port   int
+}
+
+// APIServer is one that is running.
+type APIServer struct {
+	*process.Process
+	port    int
+	retired func()
+}
+
+// StartAPIServer returns once the server is ready, and the balancer sends it clients.
+func (c *ControlPlane) StartAPIServer(ctx context.Context, s Server) (*APIServer, error) {
+	args := append(slices.Clone(c.sharedArgs), "--etcd-servers="+s.Etcd.URL())
+	if c.options.Audit {
+		args = append(args, "--audit-log-path="+filepath.Join(s.LogDir, "audit.log"))
 	}
-	c.apiServer, c.port, err = process.Serve(ctx, process.Server{
-		Port: c.options.Port,
+	child, port, err := process.Serve(ctx, process.Server{
+		Port: s.port,
 		Command: func(port int) process.Command {
 			return process.Command{
 				Name:  "kube-apiserver",
-				Path:  c.options.APIServer,
-				Args:  slices.Concat(args, []string{"--secure-port=" + strconv.Itoa(port)}, c.options.APIServerArgs),
-				Log:   c.LogFile("kube-apiserver"),
+				Path:  s.Path,
+				Args:  slices.Concat(args, []string{"--secure-port=" + strconv.Itoa(port)}, s.Args),
+				Log:   filepath.Join(s.LogDir, "kube-apiserver.log"),
 				Grace: apiServerGrace,
 			}
 		},
@@ -54,7 +73,25 @@ func (c *ControlPlane) startAPIServer(ctx context.Context) error {
 			)
 		},
 	})
-	return err
+	if err != nil {
+		return nil, err
+	}
+	server := &APIServer{Process: child, port: port, retired: func() {}}
+	if c.balancer != nil {
+		server.retired = c.balancer.add(port)
+	}
+	return server, nil
+}
+
+// URL reaches this server, and no other.
+func (s *APIServer) URL() string {
+	return "https://" + net.JoinHostPort(loopback, strconv.Itoa(s.port))
+}
+
+// Close takes the server off the balancer, and stops it. It may be called again.
+func (s *APIServer) Close() error {
+	s.retired()
+	return s.Stop()
 }
 
 func (c *ControlPlane) apiServerArgs() ([]string, error) {
@@ -87,12 +124,14 @@ func (c *ControlPlane) apiServerArgs() ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	args := slices.Concat(c.etcd.apiServerArgs, serving, network, []string{
+	args := slices.Concat(c.etcd.clientArgs, serving, network, []string{
 		"--service-cluster-ip-range=" + strings.Join(o.ServiceCIDRs, ","),
 		"--client-ca-file=" + c.CAFile(),
 		"--authorization-mode=Node,RBAC",
 		"--enable-admission-plugins=NodeRestriction",
 		"--allow-privileged=true",
+		// Endpoints may not hold a loopback address. PublishEndpoints names the balancer instead.
+		"--endpoint-reconciler-type=none",
 		"--service-account-issuer=https://kubernetes.default.svc",
 		"--service-account-key-file=" + c.ServiceAccountKeyFile(),
 		"--service-account-signing-key-file=" + c.ServiceAccountKeyFile(),
@@ -107,8 +146,7 @@ func (c *ControlPlane) apiServerArgs() ([]string, error) {
 		return args, nil
 	}
 	policy := filepath.Join(o.Dir, "audit-policy.yaml")
-	args = append(args, "--audit-policy-file="+policy, "--audit-log-path="+c.AuditLog(),
-		"--audit-log-maxsize=100", "--audit-log-maxbackup=1")
+	args = append(args, "--audit-policy-file="+policy, "--audit-log-maxsize=100", "--audit-log-maxbackup=1")
 	return args, pki.WriteSecret(policy, []byte(auditPolicy))
 }
 
@@ -121,17 +159,19 @@ func (c *ControlPlane) networkArgs() ([]string, error) {
 		if strings.Contains(o.ServiceCIDRs[0], ":") {
 			advertise = "::1"
 		}
-		// Endpoints may not hold a loopback address.
-		return []string{"--advertise-address=" + advertise, "--endpoint-reconciler-type=none"}, nil
+		return []string{"--advertise-address=" + advertise}, nil
 	}
-	const name = "kube-apiserver-kubelet-client"
-	client, err := c.ca.Client(name, "system:masters")
+	// No API server trusts this authority, so the certificate opens kubelets and nothing else.
+	ca, err := pki.OpenAuthority(o.pkiDir(), kubeletClientAuthority)
 	if err != nil {
 		return nil, err
 	}
-	certFile, keyFile, err := client.Write(o.pkiDir(), name)
+	client, err := ca.Client(kubeletClient)
+	if err != nil {
+		return nil, err
+	}
+	certFile, keyFile, err := client.Write(o.pkiDir(), kubeletClient)
 	return []string{
-		"--bind-address=0.0.0.0",
 		"--advertise-address=" + o.NodeAddress.String(),
 		"--kubelet-client-certificate=" + certFile,
 		"--kubelet-client-key=" + keyFile,

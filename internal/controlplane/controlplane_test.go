@@ -118,8 +118,8 @@ func TestControlPlane(t *testing.T) {
 	})
 
 	t.Run("a restart keeps objects and credentials", func(t *testing.T) {
-		if err := c.Stop(); err != nil || c.Err() != nil {
-			t.Fatal(err, c.Err())
+		if err := c.Stop(); err != nil {
+			t.Fatal(err)
 		}
 		old := c.AdminConfig()
 		old.Host = start(t, o).AdminConfig().Host

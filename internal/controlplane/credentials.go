@@ -6,7 +6,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"net/netip"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -58,18 +57,6 @@ func (c *ControlPlane) NodeKubeconfig(user string, groups ...string) ([]byte, er
 	return c.kubeconfig(c.options.NodeAddress.String(), user, groups)
 }
 
-// KubeletPair returns the certificate and key with which a kubelet serves.
-func (c *ControlPlane) KubeletPair(node string, address netip.Addr) (pki.Pair, error) {
-	return c.ca.Server(node, node, address.String())
-}
-
-// ClusterInfo returns a kubeconfig with no user, which tells anyone on a real
-// node where the API server is.
-func (c *ControlPlane) ClusterInfo() ([]byte, error) {
-	cluster := &clientcmdapi.Cluster{Server: c.url(c.options.NodeAddress.String()), CertificateAuthorityData: c.ca.Cert}
-	return clientcmd.Write(clientcmdapi.Config{Clusters: map[string]*clientcmdapi.Cluster{"": cluster}})
-}
-
 func (c *ControlPlane) url(host string) string {
 	return "https://" + net.JoinHostPort(host, strconv.Itoa(c.port))
 }
@@ -114,38 +101,44 @@ func (c *ControlPlane) ServingArgs(name string, extraHosts ...string) ([]string,
 // Probe asks a component that was given ServingArgs for each path, as the
 // administrator, and explains the first answer that is not 200.
 func (c *ControlPlane) Probe(ctx context.Context, port int, paths ...string) error {
+	_, err := c.Get(ctx, port, paths...)
+	return err
+}
+
+// Get does as Probe does, and returns the last answer.
+func (c *ControlPlane) Get(ctx context.Context, port int, paths ...string) (body []byte, err error) {
 	config := c.config(port, c.admin)
 	tlsConfig, err := rest.TLSConfigFor(config)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	client := &http.Client{Transport: &http.Transport{TLSClientConfig: tlsConfig}}
 	defer client.CloseIdleConnections()
 	for _, path := range paths {
-		if err := get(ctx, client, config.Host+path); err != nil {
-			return err
+		if body, err = get(ctx, client, config.Host+path); err != nil {
+			return nil, err
 		}
 	}
-	return nil
+	return body, nil
 }
 
-func get(ctx context.Context, client *http.Client, url string) error {
+func get(ctx context.Context, client *http.Client, url string) ([]byte, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	response, err := client.Do(request)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer response.Body.Close()
-	body, err := io.ReadAll(io.LimitReader(response.Body, 64<<10))
+	body, err := io.ReadAll(io.LimitReader(response.Body, 16<<20))
 	if err != nil || response.StatusCode == http.StatusOK {
-		return err
+		return body, err
 	}
 	// A health endpoint also lists the checks that pass.
 	lines := slices.DeleteFunc(strings.Split(strings.TrimSpace(string(body)), "\n"), func(line string) bool {
 		return strings.HasPrefix(line, "[+]")
 	})
-	return fmt.Errorf("%s answers %s: %s", request.URL.Path, response.Status, strings.Join(lines, "; "))
+	return nil, fmt.Errorf("%s answers %s: %s", request.URL.Path, response.Status, strings.Join(lines, "; "))
 }

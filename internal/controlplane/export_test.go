@@ -1,3 +1,7 @@
 package controlplane
 
-func (c *ControlPlane) EtcdAddress() string { return c.etcd.server.Clients[0].Addr().String() }
+import "strings"
+
+func (c *ControlPlane) EtcdAddress() string {
+	return strings.TrimPrefix(c.closers[1].(*Etcd).URL(), "https://")
+}

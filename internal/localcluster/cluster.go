@@ -1,237 +1,140 @@
 // Package localcluster runs a whole cluster and its cloud on one machine: the
 // control plane, the scheduler, both managers, the local cloud, and nodes that are
-// simulated or, with root, real. It owns the folder that holds their state.
+// simulated or, with root, real. It owns the folder that holds their state, and
+// keeps them to a spec.
 package localcluster
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"slices"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/klog/v2"
-	"k8s.io/klog/v2/textlogger"
 
 	"github.com/tropopause/tropopause/internal/controlplane"
 	"github.com/tropopause/tropopause/internal/localcloud"
 	"github.com/tropopause/tropopause/internal/localcloud/cloudapi"
-	"github.com/tropopause/tropopause/internal/localcluster/spec"
-	"github.com/tropopause/tropopause/internal/manifest"
-	"github.com/tropopause/tropopause/internal/process"
 	"github.com/tropopause/tropopause/internal/sandbox"
 )
 
-// These leave out the fetching of programs.
-const (
-	startTimeout     = 3 * time.Minute
-	realStartTimeout = 10 * time.Minute
-)
-
-const csiDriver = "local.tropopause.dev"
-
-const storage = `apiVersion: storage.k8s.io/v1
-kind: CSIDriver
-metadata: {name: ` + csiDriver + `}
-spec: {attachRequired: true}
----
-apiVersion: storage.k8s.io/v1
-kind: StorageClass
-metadata:
-  name: local
-  annotations: {storageclass.kubernetes.io/is-default-class: "true"}
-provisioner: ` + csiDriver + `
-volumeBindingMode: WaitForFirstConsumer
-allowVolumeExpansion: true
-`
+const pollInterval = 100 * time.Millisecond
 
 // Cluster is a running cluster.
 type Cluster struct {
 	// Client and Cloud act as the administrator.
 	Client kubernetes.Interface
 	Cloud  *cloudapi.Client
-	// Registered has the Node of each running instance, as it was before the
-	// cloud manager started.
+	// Registered has the Node of each running instance with the role Node, as it was
+	// when this run first saw it. A hosted cloud manager starts only after that.
 	Registered []v1.Node
 
-	spec         *spec.Cluster
+	name         string
 	progress     io.Writer
 	folder       *folder
-	programs     programPaths
 	cgroup       sandbox.Cgroup
 	logger       klog.Logger
 	cloud        *localcloud.Cloud
 	controlPlane *controlplane.ControlPlane
-	dashboard    *dashboardServer
+	rights       rights
+	// ranCloudManager says that a member has started one in this run.
+	ranCloudManager atomic.Bool
+	// baseImages are the archives that every real node imports.
+	baseImages []string
 
-	// alive ends, with the cause, when any part fails.
+	// alive ends, with the cause, when a part fails that the cluster cannot do without.
 	alive context.Context
 	fail  context.CancelCauseFunc
+	// These are closed, in this order, as the start goes on.
+	apiPrepared, nodesRegistered, started chan struct{}
+	// changing has room for the one start, apply or rolling update that may run.
+	changing chan struct{}
 
-	mu       sync.Mutex
-	children []*process.Process
-	// closers run last to first, after the children have stopped.
+	mu        sync.Mutex
+	current   *target
+	instances map[string]*instance
+	// closers run last to first, after the instances have stopped.
 	closers []func() error
+	// stopAnswering comes first, and ends any change.
+	stopAnswering func() error
 }
 
-// Start returns once every component is ready. The context bounds only the
-// start. Progress gets whole lines, from several goroutines.
+// ErrStopped is why a cluster has ended that was asked to.
+var ErrStopped = errors.New("the cluster has stopped")
+
+// Start returns once every instance has booted, or has failed to and is stopped.
+// The context bounds only the start. Progress gets whole lines, from several goroutines.
 func Start(ctx context.Context, p Plan, progress io.Writer) (*Cluster, error) {
-	c := &Cluster{spec: p.Spec, folder: &folder{dir: p.Dir}, programs: p.Programs, cgroup: p.Cgroup, progress: progress}
+	wanted, err := p.target()
+	if err != nil {
+		return nil, err
+	}
+	c := &Cluster{
+		name: p.Spec.Cluster.Name, folder: &folder{dir: p.Dir}, cgroup: p.Cgroup, progress: progress,
+		apiPrepared: make(chan struct{}), nodesRegistered: make(chan struct{}), started: make(chan struct{}),
+		changing: make(chan struct{}, 1), current: wanted, instances: map[string]*instance{},
+		stopAnswering: func() error { return nil },
+	}
 	c.alive, c.fail = context.WithCancelCause(context.WithoutCancel(ctx))
-	if err := c.start(ctx); err != nil {
+	c.changing <- struct{}{}
+	if err := c.start(ctx, p.Revision); err != nil {
+		if c.alive.Err() != nil {
+			err = context.Cause(c.alive)
+		}
 		return nil, errors.Join(err, c.Stop())
 	}
+	close(c.started)
+	<-c.changing
 	return c, nil
 }
 
-func (c *Cluster) start(ctx context.Context) error {
-	timeout := startTimeout
-	if c.spec.Spec.Nodes.Real {
-		if err := c.setUpRouter(); err != nil {
-			return err
+func (c *Cluster) target() *target {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.current
+}
+
+func (c *Cluster) sandboxed() bool { return c.cgroup != nil }
+
+// all lists the instances, with a hosted control plane, by name.
+func (c *Cluster) all() []*instance {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	var all []*instance
+	for _, in := range c.instances {
+		all = append(all, in)
+	}
+	slices.SortFunc(all, func(a, b *instance) int { return strings.Compare(a.shape.Name, b.shape.Name) })
+	return all
+}
+
+// instance returns nil if there is none of that name.
+func (c *Cluster) instance(name string) *instance {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.instances[name]
+}
+
+// members lists the parts of the control plane that have power.
+func (c *Cluster) members() (members []*member) {
+	for _, in := range c.all() {
+		if m := in.state().member; m != nil {
+			members = append(members, m)
 		}
-		timeout = realStartTimeout
 	}
-	if _, err := process.FreePort(int(c.spec.Spec.APIServer.Port)); err != nil {
-		return fmt.Errorf("spec.apiServer.port: %w", err)
-	}
-	if err := c.openLog(); err != nil {
-		return err
-	}
-	ctx, cancelTimeout := context.WithTimeoutCause(klog.NewContext(ctx, c.logger), timeout, fmt.Errorf("gave up after %s", timeout))
-	defer cancelTimeout()
-	ctx, cancel := c.WhileAlive(ctx)
-	defer cancel()
-
-	// What needs no cluster comes first, so that a bad flag fails at once.
-	components, err := c.components(ctx)
-	if err != nil {
-		return err
-	}
-	if err := c.startCloud(ctx); err != nil {
-		return err
-	}
-	if err := c.startControlPlane(ctx); err != nil {
-		return err
-	}
-	if err := c.openDoor(); err != nil {
-		return err
-	}
-	group, starting := errgroup.WithContext(ctx)
-	group.Go(func() error { return c.startComponent(starting, components.scheduler) })
-	group.Go(func() error { return c.startComponent(starting, components.coreManager) })
-	group.Go(func() error {
-		if err := c.startNodes(starting); err != nil {
-			return err
-		}
-		return c.startComponent(starting, components.cloudManager)
-	})
-	if err := group.Wait(); err != nil {
-		return err
-	}
-	return c.awaitReadyNodes(ctx)
+	return members
 }
 
-func (c *Cluster) openLog() error {
-	if err := c.folder.rotateLogs(); err != nil {
-		return fmt.Errorf("rotate the logs: %w", err)
-	}
-	log, err := os.OpenFile(c.folder.path(logsFolder, "local-cluster.log"), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
-	if err != nil {
-		return err
-	}
-	c.onStop(log.Close)
-	c.logger = textlogger.NewLogger(textlogger.NewConfig(textlogger.Output(log)))
-	return nil
-}
-
-func (c *Cluster) startCloud(ctx context.Context) (err error) {
-	f, name := c.folder, c.spec.Metadata.Name
-	resumed := f.created()
-	// A cluster that has lost its cloud must not be given an empty one: its
-	// manager would take every instance and disk for gone.
-	if resumed || f.has(cloudFolder) {
-		if c.cloud, err = localcloud.Open(ctx, CloudDir(f.dir)); err != nil {
-			return f.unusable(err)
-		}
-	} else if c.cloud, err = localcloud.Create(ctx, CloudDir(f.dir), localcloud.Options{Real: c.spec.Spec.Nodes.Real}); err != nil {
-		return err
-	}
-	c.onStop(c.cloud.Close)
-	// A run may have been killed between making its cloud and recording its spec.
-	if c.cloud.Real != c.spec.Spec.Nodes.Real {
-		return f.unusable(fmt.Errorf("spec.nodes.real: the cloud was created with %t", c.cloud.Real))
-	}
-	c.Cloud = c.cloud.Client()
-	c.onStop(func() error { c.Cloud.Close(); return nil })
-	if resumed {
-		c.say("Resuming cluster %q in %s", name, f.dir)
-	} else {
-		c.say("Creating cluster %q in %s", name, f.dir)
-	}
-	if err := f.record(c.spec); err != nil {
-		return err
-	}
-	return c.cloud.WriteProviderConfig(f.path(cloudConfigFile), name)
-}
-
-func (c *Cluster) startControlPlane(ctx context.Context) (err error) {
-	options := controlplane.Options{
-		Dir:          c.folder.path(controlPlaneFolder),
-		LogDir:       c.LogDir(),
-		APIServer:    c.programs.APIServer,
-		ServiceCIDRs: c.spec.Spec.Networking.ServiceCIDRs,
-		Port:         int(c.spec.Spec.APIServer.Port),
-		Audit:        true,
-		Durable:      true,
-	}
-	if c.spec.Spec.Nodes.Real {
-		// Pods keep the address from one run to the next.
-		options.NodeAddress, options.Port = spec.Gateway().Addr(), cmp.Or(options.Port, realAPIServerPort)
-	}
-	c.controlPlane, err = controlplane.Start(ctx, options)
-	if errors.Is(err, controlplane.ErrDamaged) {
-		return c.folder.unusable(err)
-	} else if err != nil {
-		return err
-	}
-	c.onStop(c.controlPlane.Stop)
-	go c.watch(c.controlPlane)
-	admin := c.controlPlane.AdminConfig()
-	if c.Client, err = kubernetes.NewForConfig(admin); err != nil {
-		return err
-	}
-	if err := c.controlPlane.WriteKubeconfig(c.Kubeconfig(), "admin", "system:masters"); err != nil {
-		return err
-	}
-	c.say("kube-apiserver is ready at %s", admin.Host)
-	if c.spec.Spec.CloudManager.Implementation == spec.None {
-		return nil
-	}
-	return manifest.Apply(ctx, admin, []byte(storage))
-}
-
-// watch fails the cluster if a part exits by itself.
-func (c *Cluster) watch(part interface {
-	Done() <-chan struct{}
-	Err() error
-}) {
-	<-part.Done()
-	if err := part.Err(); err != nil {
-		c.fail(err)
-	}
-}
-
-func (c *Cluster) say(format string, args ...any) {
-	_, _ = fmt.Fprintf(c.progress, format+"\n", args...)
+func say(progress io.Writer, format string, args ...any) {
+	_, _ = fmt.Fprintf(progress, format+"\n", args...)
 }
 
 func (c *Cluster) onStop(closer func() error) {
@@ -240,33 +143,94 @@ func (c *Cluster) onStop(closer func() error) {
 	c.closers = append(c.closers, closer)
 }
 
-// WhileAlive returns a context that also ends when a part of the cluster fails.
-// Its cause then says which, and why.
+// WhileAlive returns a context that also ends when the cluster does. Its cause then says why.
 func (c *Cluster) WhileAlive(ctx context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	stop := context.AfterFunc(c.alive, func() { cancel(context.Cause(c.alive)) })
 	return ctx, func() { stop(); cancel(nil) }
 }
 
+// patiently bounds one thing that should not take long, even on a busy machine.
+func (c *Cluster) patiently(ctx context.Context) (context.Context, context.CancelFunc) {
+	if c.sandboxed() {
+		return within(ctx, 10*time.Minute)
+	}
+	return within(ctx, 3*time.Minute)
+}
+
+func within(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
+	return context.WithTimeoutCause(ctx, timeout, fmt.Errorf("gave up after %s", timeout))
+}
+
+// final is an error that await does not wait out.
+type final struct{ error }
+
+// await repeats a check, which says what is missing, until it passes.
+func await(ctx context.Context, check func() error) error {
+	var missing error
+	for {
+		err := check()
+		if outcome, ok := errors.AsType[final](err); ok || err == nil {
+			return outcome.error
+		}
+		// A check that was cut short knows less than the one before it.
+		if missing == nil || ctx.Err() == nil {
+			missing = err
+		}
+		select {
+		case <-ctx.Done():
+			return fmt.Errorf("%w: %w", missing, context.Cause(ctx))
+		case <-time.After(pollInterval):
+		}
+	}
+}
+
+func awaitClosed(ctx context.Context, gate <-chan struct{}) error {
+	select {
+	case <-gate:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+func closed(gate <-chan struct{}) bool {
+	select {
+	case <-gate:
+		return true
+	default:
+		return false
+	}
+}
+
 // Kubeconfig is the administrator's kubeconfig file.
 func (c *Cluster) Kubeconfig() string { return c.folder.path(kubeconfigFile) }
 
-// LogDir holds a log for each component, and the audit log.
+// LogDir holds the logs of a hosted control plane, and a folder for each instance's.
 func (c *Cluster) LogDir() string { return c.folder.path(logsFolder) }
 
 // Stop ends everything that Start began, and keeps the state. It may be called again.
 func (c *Cluster) Stop() error {
-	c.fail(errors.New("the cluster has stopped"))
+	c.fail(ErrStopped)
+	err := c.stopAnswering()
+	// Managers give up their leases while there is still an API.
+	for _, stop := range []func(*member){(*member).stopClients, (*member).stopAPIServer} {
+		var stopping sync.WaitGroup
+		for _, m := range c.members() {
+			stopping.Go(func() { stop(m) })
+		}
+		stopping.Wait()
+	}
+	var instances errgroup.Group
+	for _, in := range c.all() {
+		instances.Go(in.unplug)
+	}
+	err = errors.Join(err, instances.Wait())
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	var children errgroup.Group
-	for _, child := range c.children {
-		children.Go(child.Stop)
-	}
-	err := children.Wait()
 	for _, closer := range slices.Backward(c.closers) {
 		err = errors.Join(err, closer())
 	}
-	c.children, c.closers = nil, nil
+	c.instances, c.closers = map[string]*instance{}, nil
 	return err
 }

@@ -3,21 +3,18 @@ package localcluster
 import (
 	"context"
 	"fmt"
-	"strconv"
-	"strings"
 	"time"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/tropopause/tropopause/internal/localcluster/spec"
+	"github.com/tropopause/tropopause/internal/clusterspec/shape"
 	"github.com/tropopause/tropopause/internal/manifest"
 	"github.com/tropopause/tropopause/internal/process"
 )
 
 const (
-	dashboardPortFlag = "--dashboard-port="
-	viewerAccount     = "tropopause-dashboard-viewer"
+	viewerAccount = "tropopause-dashboard-viewer"
 	// linkLifetime outlasts any likely run. The token can do nothing but view.
 	linkLifetime = 30 * 24 * time.Hour
 )
@@ -38,43 +35,26 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "tropopa
 subjects: [{kind: ServiceAccount, name: ` + viewerAccount + `, namespace: kube-system}]
 `
 
-// dashboardServer is where the cloud manager serves its dashboard.
-type dashboardServer struct {
-	port int
-	// chosen says that the port is the user's.
-	chosen bool
+// dashboardPort picks a port anew for each try at starting, since another program may have taken the last.
+func dashboardPort(software shape.Software) int {
+	if !software.Dashboard || software.DashboardPort != 0 {
+		return software.DashboardPort
+	}
+	// A manager that is given no port serves no dashboard, which DashboardLink then shows.
+	port, _ := process.FreePort(0)
+	return port
 }
 
-// newDashboardServer returns nil for a cluster that has none. No browser could reach one in a sandbox.
-func newDashboardServer(c *spec.Cluster) *dashboardServer {
-	if c.Spec.Nodes.Real || c.Spec.CloudManager.Implementation == spec.None {
-		return nil
-	}
-	d := &dashboardServer{}
-	for _, arg := range c.Spec.CloudManager.ExtraArgs {
-		if value, ok := strings.CutPrefix(strings.ReplaceAll(arg, "_", "-"), dashboardPortFlag); ok {
-			// The manager reads it in the same way, and explains a bad one.
-			port, _ := strconv.ParseInt(value, 0, 0)
-			d.port, d.chosen = int(port), true
+// DashboardLink opens the leading cloud manager's dashboard with a token that can do nothing
+// else. It is empty if there is no dashboard.
+func (c *Cluster) DashboardLink(ctx context.Context) (string, error) {
+	var port int
+	for _, m := range c.members() {
+		if manager := m.running(shape.CloudManager); manager != nil && manager.dashboardPort != 0 && (port == 0 || m.leads(ctx, shape.CloudManager)) {
+			port = manager.dashboardPort
 		}
 	}
-	return d
-}
-
-// args pick a port anew for each try at starting, since another program may have taken the last.
-func (d *dashboardServer) args() []string {
-	if d == nil || d.chosen {
-		return nil
-	}
-	if port, err := process.FreePort(0); err == nil {
-		d.port = port
-	}
-	return []string{dashboardPortFlag + strconv.Itoa(d.port)}
-}
-
-// DashboardLink opens the dashboard with a token that can do nothing else. It is empty if there is no dashboard.
-func (c *Cluster) DashboardLink(ctx context.Context) (string, error) {
-	if c.dashboard == nil || c.dashboard.port == 0 {
+	if port == 0 {
 		return "", nil
 	}
 	if err := manifest.ApplyRBAC(ctx, c.controlPlane.AdminConfig(), []byte(viewer)); err != nil {
@@ -86,5 +66,5 @@ func (c *Cluster) DashboardLink(ctx context.Context) (string, error) {
 		return "", fmt.Errorf("make a token for the dashboard: %w", err)
 	}
 	// A browser sends no fragment to any server.
-	return fmt.Sprintf("https://127.0.0.1:%d/#token=%s", c.dashboard.port, granted.Status.Token), nil
+	return fmt.Sprintf("https://127.0.0.1:%d/#token=%s", port, granted.Status.Token), nil
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -23,10 +24,9 @@ func (c *Cluster) openDoor() error {
 		return err
 	}
 	door, err := sandbox.OpenDoor(doorPath(c.folder.dir, clusterDoor), sandbox.Welcome{
-		Isolated: c.spec.Spec.Nodes.Real,
+		Isolated: c.sandboxed(),
 		Env:      []string{"KUBECONFIG=" + c.Kubeconfig()},
-		Path:     filepath.Dir(c.programs.Kubectl),
-		Machines: c.nodeNames(),
+		Path:     filepath.Dir(c.target().programs.Kubectl),
 	})
 	if err != nil {
 		return err
@@ -44,18 +44,22 @@ func Enter(ctx context.Context, dir, node string) (*sandbox.Entry, error) {
 	entry, err := sandbox.Knock(ctx, doorPath(dir, clusterDoor))
 	switch {
 	case errors.Is(err, sandbox.ErrClosed):
-		return nil, fmt.Errorf("no cluster is running in %s: start one with 'local-cluster up', and wait until it is up", dir)
+		return nil, errNotRunning(dir)
 	case errors.Is(err, fs.ErrPermission):
 		return nil, fmt.Errorf("the cluster in %s is another user's: if it has real nodes, run this with sudo", dir)
 	case err != nil || node == "":
 		return entry, err
 	}
 	entry.Close()
-	switch {
-	case !entry.Isolated:
-		return nil, errors.New("--node: this cluster's nodes are simulated, and cannot be entered: leave the flag out")
-	case !slices.Contains(entry.Machines, node):
-		return nil, fmt.Errorf("--node: there is no node %q: %s", node, suggest.Hint(node, entry.Machines))
+	records, err := (&folder{dir: dir}).records()
+	if err != nil {
+		return nil, err
+	}
+	switch found, known := records[node]; {
+	case !known:
+		return nil, fmt.Errorf("--node: there is no node %q: %s", node, suggest.Hint(node, slices.Sorted(maps.Keys(records))))
+	case !found.Shape.Setup.Real:
+		return nil, fmt.Errorf("--node: the nodes are simulated in the group %s, and cannot be entered: leave the flag out", found.Shape.Setup.Group)
 	}
 	entry, err = sandbox.Knock(ctx, doorPath(dir, node))
 	if errors.Is(err, sandbox.ErrClosed) {

@@ -10,10 +10,6 @@ import (
 	"slices"
 	"syscall"
 
-	"sigs.k8s.io/yaml"
-
-	"github.com/tropopause/tropopause/internal/localcluster/spec"
-	"github.com/tropopause/tropopause/internal/pki"
 	"github.com/tropopause/tropopause/internal/process"
 )
 
@@ -23,9 +19,18 @@ const (
 	markFile = "local-cluster.lock"
 	// deletingFile exists while a deletion is unfinished.
 	deletingFile = "local-cluster.deleting"
-	// recordFile holds the part of the spec that is kept. It is written after the
-	// cloud is created, and before etcd first starts.
-	recordFile         = "created-with.yaml"
+	// appliedFile holds the spec, without secrets. It is first written after the
+	// cloud is created, and before etcd starts.
+	appliedFile = "applied.yaml"
+	// v1alpha1File stands for appliedFile in a folder of that version.
+	v1alpha1File = "created-with.yaml"
+	// recordsFolder says what shaped each instance.
+	recordsFolder = "instances"
+	tokensFile    = "bootstrap-tokens.json"
+	// controlSocket is how commands reach a running cluster.
+	controlSocket = "control.sock"
+	// outputFile has what a cluster in the background has printed.
+	outputFile         = "output.log"
 	controlPlaneFolder = "control-plane"
 	cloudFolder        = "cloud"
 	cloudConfigFile    = "cloud-config.yaml"
@@ -36,7 +41,7 @@ const (
 	doorsFolder = "exec"
 	// sandboxFile is the claim on the cgroups of real nodes.
 	sandboxFile = "sandbox.lock"
-	// nodesFolder has a disk for each real node, named after its instance.
+	// nodesFolder has the root of each instance that has files, named after its ID.
 	nodesFolder = "nodes"
 	// sharedFolder has what each run makes for its sandbox and real nodes.
 	sharedFolder = "sandbox"
@@ -58,8 +63,8 @@ func DefaultDir() (string, error) {
 // CloudDir is where the cloud of the cluster in dir keeps its state.
 func CloudDir(dir string) string { return filepath.Join(dir, cloudFolder) }
 
-// folder is a state folder that this process has locked, or, in a sandbox, the
-// process outside.
+// folder is a state folder. Only the process that has its lock writes there, or
+// the sandbox of that process.
 type folder struct {
 	dir  string
 	lock io.Closer
@@ -95,8 +100,8 @@ func CheckOwner(dir string) error {
 	return nil
 }
 
-// claimFolder locks a folder that is missing, empty or already ours.
-func claimFolder(dir string) (*folder, error) {
+// markFolder makes ours a folder that is missing, empty or already ours.
+func markFolder(dir string) (*folder, error) {
 	dir, err := filepath.Abs(dir)
 	if err != nil {
 		return nil, err
@@ -118,9 +123,24 @@ func claimFolder(dir string) (*folder, error) {
 		return nil, fmt.Errorf("make the state folder private: %w", err)
 	}
 	f := &folder{dir: dir}
+	mark, err := os.OpenFile(f.path(markFile), os.O_CREATE|os.O_RDONLY, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	return f, mark.Close()
+}
+
+var errRunning = errors.New("a cluster is running")
+
+// claimFolder marks a folder and locks it, which only one process that runs its cluster can.
+func claimFolder(dir string) (*folder, error) {
+	f, err := markFolder(dir)
+	if err != nil {
+		return nil, err
+	}
 	f.lock, err = process.TryLock(f.path(markFile))
 	if errors.Is(err, process.ErrLocked) {
-		return nil, fmt.Errorf("a cluster is running in %s: stop it first, or give --dir another folder", dir)
+		return nil, fmt.Errorf("%w in %s: stop it first, or give --dir another folder", errRunning, f.dir)
 	}
 	if err != nil {
 		return nil, err
@@ -150,7 +170,8 @@ func Delete(dir string) (found bool, err error) {
 
 func stateEntries() []string {
 	return []string{
-		recordFile, controlPlaneFolder, cloudFolder, cloudConfigFile, kubeconfigFile, logsFolder, previousLogsFolder,
+		appliedFile, v1alpha1File, recordsFolder, tokensFile, controlSocket, outputFile,
+		controlPlaneFolder, cloudFolder, cloudConfigFile, kubeconfigFile, logsFolder, previousLogsFolder,
 		doorsFolder, nodesFolder, sharedFolder, sandboxFile,
 	}
 }
@@ -167,47 +188,9 @@ func (f *folder) deleteState() error {
 	return nil
 }
 
-// created reports whether an earlier run got as far as recording a cluster.
-func (f *folder) created() bool { return f.has(recordFile) || f.has(controlPlaneFolder) }
-
-// resolve returns the spec to run: the wanted one if the state allows it, or
-// else, if none is wanted, the recorded one or the default. With
-// realNodes, those two must have real nodes.
-func (f *folder) resolve(wanted *spec.Cluster, realNodes bool) (*spec.Cluster, error) {
-	if !f.created() {
-		if wanted == nil {
-			wanted = spec.Default()
-			wanted.Spec.Nodes.Real = realNodes
-		}
-		return wanted, nil
-	}
-	recorded, err := spec.Load(f.path(recordFile))
-	if err != nil {
-		return nil, f.unusable(err)
-	}
-	if wanted == nil {
-		if realNodes && !recorded.Spec.Nodes.Real {
-			return nil, f.unusable(errors.New("--real-nodes: the cluster was created with simulated nodes"))
-		}
-		return recorded, nil
-	}
-	if err := wanted.ValidateUpdate(recorded); err != nil {
-		return nil, f.unusable(err)
-	}
-	return wanted, nil
-}
-
 // unusable adds the way out to an error about kept state.
 func (f *folder) unusable(err error) error {
 	return fmt.Errorf("%w; to start afresh, run: local-cluster delete --dir %s", err, f.dir)
-}
-
-func (f *folder) record(c *spec.Cluster) error {
-	data, err := yaml.Marshal(c.Kept())
-	if err != nil {
-		return err
-	}
-	return pki.WriteSecret(f.path(recordFile), data)
 }
 
 // rotateLogs keeps the logs of one earlier run, so that they do not grow for ever.

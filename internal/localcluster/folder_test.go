@@ -9,7 +9,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/tropopause/tropopause/internal/localcluster/spec"
+	"github.com/tropopause/tropopause/internal/clusterspec/specfile"
 )
 
 func check(t *testing.T, err error) {
@@ -39,9 +39,9 @@ func wantEntries(t *testing.T, dir string, want ...string) {
 func createdFolder(t *testing.T) *folder {
 	f, err := claimFolder(filepath.Join(t.TempDir(), "new", "state"))
 	check(t, err)
-	c := spec.Default()
-	c.Metadata.Name, c.Spec.CloudManager.ExtraArgs = "kept", []string{"--v=4"}
-	check(t, f.record(c))
+	spec := specfile.Defaults()
+	spec.Cluster.Name = "kept"
+	check(t, f.commit(spec))
 	check(t, os.Mkdir(f.path(controlPlaneFolder), 0o700))
 	check(t, f.lock.Close())
 	return f
@@ -84,45 +84,28 @@ func TestDeleteSparesWhatOthersAdded(t *testing.T) {
 func TestKilledDeletionIsFinished(t *testing.T) {
 	f := createdFolder(t)
 	check(t, os.WriteFile(f.path(deletingFile), nil, 0o600))
-	check(t, os.Remove(f.path(recordFile)))
+	check(t, os.Remove(f.path(appliedFile)))
 	f, err := claimFolder(f.dir)
 	check(t, err)
 	defer f.lock.Close()
 	wantEntries(t, f.dir, markFile)
 }
 
-func TestRecordKeepsOnlyWhatIsFixed(t *testing.T) {
+func TestAClusterThatHasLostItsSpecIsNotTakenForNone(t *testing.T) {
 	f := createdFolder(t)
-	want := spec.Default()
-	want.Metadata.Name = "kept"
-	got, err := f.resolve(nil, false)
-	check(t, err)
-	if diff := cmp.Diff(want, got); diff != "" {
-		t.Error(diff)
+	applied, err := f.applied()
+	if err != nil || applied.Spec.Cluster.Name != "kept" {
+		t.Errorf("got %+v, %v", applied, err)
 	}
-	_, err = f.resolve(spec.Default(), false)
-	wantError(t, err, "created with kept")
-
-	check(t, os.Remove(f.path(recordFile)))
-	_, err = f.resolve(nil, false)
-	wantError(t, err, recordFile+": no such file")
+	check(t, os.Remove(f.path(appliedFile)))
+	_, err = f.applied()
+	wantError(t, err, appliedFile+": no such file")
 }
 
-func TestResumedClusterKeepsItsNodesAndLeftOutManagers(t *testing.T) {
+func TestAPlanFromAnEarlierSpecIsRefused(t *testing.T) {
 	f := createdFolder(t)
-	_, err := f.resolve(nil, true)
-	wantError(t, err, "created with simulated nodes")
-
-	want := spec.Default()
-	want.Spec.Nodes.Real, want.Spec.Nodes.ControlPlane, want.Spec.CloudManager.Implementation = true, 1, spec.None
-	last := want.DeepCopyObject().(*spec.Cluster)
-	last.Spec.Nodes.Images, last.Spec.CoreManager.Implementation = []string{"/since/removed.tar"}, spec.Stock
-	check(t, f.record(last))
-	got, err := f.resolve(nil, false)
-	check(t, err)
-	if diff := cmp.Diff(want, got); diff != "" {
-		t.Error(diff)
-	}
+	_, err := Start(t.Context(), Plan{Dir: f.dir, Spec: specfile.Defaults()}, t.Output())
+	wantError(t, err, errStale.Error())
 }
 
 func TestLogsOfOneEarlierRunAreKept(t *testing.T) {

@@ -2,27 +2,29 @@ package localcluster
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"path"
 	"slices"
-	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/wait"
+	cloudproviderapi "k8s.io/cloud-provider/api"
 	nodeutil "k8s.io/component-helpers/node/util"
-	"k8s.io/klog/v2"
 
+	"github.com/tropopause/tropopause/internal/clusterspec"
+	"github.com/tropopause/tropopause/internal/clusterspec/shape"
 	"github.com/tropopause/tropopause/internal/localcloud/cloudapi"
-	"github.com/tropopause/tropopause/internal/localcluster/spec"
-	"github.com/tropopause/tropopause/internal/realnode"
 	"github.com/tropopause/tropopause/internal/simnode"
 )
+
+// instanceAnnotation ties a Node to its instance, even where no cloud manager gives it a provider ID.
+const instanceAnnotation = clusterspec.GroupName + "/instance-id"
 
 // A node is given up after it misses five renewals of its lease.
 const (
@@ -32,183 +34,179 @@ const (
 )
 
 func (c *Cluster) nodeGrace() time.Duration {
-	if c.spec.Spec.Nodes.Real {
+	if c.sandboxed() {
 		return realNodeGrace
 	}
 	return nodeGrace
 }
 
-func (c *Cluster) nodeNames() []string {
-	names := make([]string, *c.spec.Spec.Nodes.Count)
-	for i := range names {
-		names[i] = "node-" + strconv.Itoa(i+1)
-	}
-	return names
-}
-
-func (c *Cluster) isControlPlane(node string) bool {
-	return slices.Contains(c.nodeNames()[:c.spec.Spec.Nodes.ControlPlane], node)
-}
-
-// startNodes returns once each running instance has a Node.
-func (c *Cluster) startNodes(ctx context.Context) error {
-	wanted := c.spec.Spec.Nodes
-	var specs []cloudapi.InstanceSpec
-	for i, name := range c.nodeNames() {
-		specs = append(specs, cloudapi.InstanceSpec{Name: name, Zone: wanted.Zones[i%len(wanted.Zones)]})
-	}
-	instances, err := c.cloud.EnsureInstances(specs...)
-	if err != nil {
-		return fmt.Errorf("create the instances: %w", err)
-	}
-	if err := c.deleteReplacedNodes(ctx, instances); err != nil {
-		return fmt.Errorf("replace terminated instances: %w", err)
-	}
-	run := c.runSimulatedNode
-	if wanted.Real {
-		if run, err = c.prepareRealNodes(ctx, instances); err != nil {
-			return fmt.Errorf("prepare the nodes: %w", err)
-		}
-	}
-	poweredOn := time.Now()
-	// Stop ends this context before it waits.
-	alive := klog.NewContext(c.alive, c.logger)
-	var running sync.WaitGroup
-	c.onStop(func() error { running.Wait(); return nil })
-	for _, instance := range instances {
-		running.Go(func() {
-			if err := run(alive, instance); err != nil {
-				c.fail(err)
-			}
-		})
-	}
-	return c.awaitRegistration(ctx, instances, poweredOn)
-}
-
-// runSimulatedNode returns when ctx ends or the instance is terminated.
-func (c *Cluster) runSimulatedNode(ctx context.Context, instance cloudapi.Instance) (err error) {
-	config := simnode.Config{Name: instance.Name, IP: instance.Addresses[0], LeaseInterval: leaseInterval, CSIDriver: csiDriver}
-	if c.isControlPlane(instance.Name) {
-		config.Taints = []v1.Taint{{Key: realnode.ControlPlaneRole, Effect: v1.TaintEffectNoSchedule}}
+func (b *boot) startSimulatedNode() (err error) {
+	c, name := b.cluster, b.shape.Name
+	config := simnode.Config{Name: name, IP: b.machine.Addresses[0], InSandbox: c.sandboxed(), LeaseInterval: leaseInterval, CSIDriver: csiDriver}
+	for _, taint := range b.shape.Setup.Taints {
+		config.Taints = append(config.Taints, v1.Taint{Key: taint.Key, Value: taint.Value, Effect: v1.TaintEffect(taint.Effect)})
 	}
 	if config.KubeProxy, err = c.controlPlane.Config("system:kube-proxy"); err != nil {
 		return err
 	}
-	if config.Kubelet, err = c.controlPlane.Config("system:node:"+instance.Name, "system:nodes"); err != nil {
+	if config.Kubelet, err = c.controlPlane.Config("system:node:"+name, "system:nodes"); err != nil {
 		return err
 	}
-	return c.cloud.WhileRunning(ctx, instance.ID, func(ctx context.Context) error { return simnode.Run(ctx, config) })
+	giveBack := func() error { return nil }
+	if c.sandboxed() {
+		if giveBack, err = network().Borrow(config.IP); err != nil {
+			return err
+		}
+	}
+	b.keep(func(ctx context.Context) error { return errors.Join(simnode.Run(ctx, config), giveBack()) })
+	return nil
 }
 
-// deleteReplacedNodes deletes Nodes that outlived their instance because the
-// last run ended first. The new instance of that name would keep such a Node
-// Ready, and so the cloud manager would never look at it.
-func (c *Cluster) deleteReplacedNodes(ctx context.Context, replacements []cloudapi.Instance) error {
-	instances, err := c.Cloud.ListInstances(ctx)
-	if err != nil {
+func (b *boot) awaitRegistration(ctx context.Context) error {
+	return b.cluster.awaitNode(ctx, b.shape.Name, func(node *v1.Node) error {
+		// A resumed cluster has the Node long before its kubelet is back.
+		_, ready := nodeutil.GetNodeCondition(&node.Status, v1.NodeReady)
+		if b.real != nil && (ready == nil || ready.LastHeartbeatTime.Unix() < b.began.Unix()) {
+			return errors.New("its kubelet has not reported")
+		}
+		b.update(func(s *instanceState) { s.node = node })
+		if node.Annotations[instanceAnnotation] == b.machine.ID {
+			return nil
+		}
+		// A kubelet may not give itself every label.
+		metadata := map[string]any{"annotations": map[string]string{instanceAnnotation: b.machine.ID}}
+		if labels := b.shape.Setup.Labels; len(labels) > 0 {
+			metadata["labels"] = labels
+		}
+		return b.cluster.patchNode(ctx, node.Name, map[string]any{"metadata": metadata})
+	})
+}
+
+func (c *Cluster) patchNode(ctx context.Context, name string, patch map[string]any) error {
+	encoded, err := json.Marshal(patch)
+	if err == nil {
+		_, err = c.Client.CoreV1().Nodes().Patch(ctx, name, types.MergePatchType, encoded, metav1.PatchOptions{})
+	}
+	return err
+}
+
+// deleteEarlierNode deletes a Node that has outlived its instance. The new instance
+// of that name would keep it Ready, and so the cloud manager would never look at it.
+func (in *instance) deleteEarlierNode(ctx context.Context) error {
+	node, err := in.cluster.Client.CoreV1().Nodes().Get(ctx, in.shape.Name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil
+	} else if err != nil {
 		return err
 	}
+	if id := instanceOf(node); id == "" || id == in.machine.ID {
+		return nil
+	}
+	return in.cluster.deleteIfTerminated(ctx, node)
+}
+
+// deleteDepartedNodes deletes the Nodes of instances that have left the spec and are terminated.
+func (c *Cluster) deleteDepartedNodes(ctx context.Context) error {
 	nodes, err := c.Client.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return err
 	}
 	for _, node := range nodes.Items {
-		replaced := slices.ContainsFunc(replacements, func(i cloudapi.Instance) bool { return i.Name == node.Name })
-		terminated := slices.ContainsFunc(instances, func(i cloudapi.Instance) bool {
-			return i.State == cloudapi.Terminated && strings.HasSuffix(node.Spec.ProviderID, "/"+i.ID)
-		})
-		if !replaced || !terminated {
-			continue
-		}
-		err := c.Client.CoreV1().Nodes().Delete(ctx, node.Name, *metav1.NewPreconditionDeleteOptions(string(node.UID)))
-		if err != nil && !apierrors.IsNotFound(err) {
-			return err
+		if _, wanted := c.target().shapeOf(node.Name); !wanted && node.Annotations[instanceAnnotation] != "" {
+			err = errors.Join(err, c.deleteIfTerminated(ctx, &node))
 		}
 	}
-	return nil
-}
-
-func (c *Cluster) awaitRegistration(ctx context.Context, instances []cloudapi.Instance, poweredOn time.Time) error {
-	realNodes := c.spec.Spec.Nodes.Real
-	for _, instance := range instances {
-		if instance.State != cloudapi.Running {
-			c.say("%s stays %s, as the last run left it", instance.Name, instance.State)
-			continue
-		}
-		node, err := c.awaitNode(ctx, instance.Name, "has not registered", func(node *v1.Node) error {
-			// A resumed cluster has the Node long before its kubelet is back.
-			_, ready := nodeutil.GetNodeCondition(&node.Status, v1.NodeReady)
-			if realNodes && (ready == nil || ready.LastHeartbeatTime.Unix() < poweredOn.Unix()) {
-				return errors.New("its kubelet has not reported")
-			}
-			return c.labelControlPlane(ctx, node)
-		})
-		if err != nil {
-			return err
-		}
-		c.Registered = append(c.Registered, *node)
-	}
-	if realNodes {
-		c.say("Kubelets have registered: %d", len(c.Registered))
-	} else {
-		c.say("Simulated nodes have registered: %d", len(c.Registered))
-	}
-	return nil
-}
-
-// labelControlPlane does what a kubelet may not do for itself.
-func (c *Cluster) labelControlPlane(ctx context.Context, node *v1.Node) error {
-	if _, labelled := node.Labels[realnode.ControlPlaneRole]; labelled || !c.isControlPlane(node.Name) {
-		return nil
-	}
-	const label = `{"metadata": {"labels": {"` + realnode.ControlPlaneRole + `": ""}}}`
-	_, err := c.Client.CoreV1().Nodes().Patch(ctx, node.Name, types.MergePatchType, []byte(label), metav1.PatchOptions{})
 	return err
 }
 
-// awaitReadyNodes waits for real nodes' pod networks. Those need a range from the
-// core manager, and so are not waited for if there is none.
-func (c *Cluster) awaitReadyNodes(ctx context.Context) error {
-	if !c.spec.Spec.Nodes.Real || c.spec.Spec.CoreManager.Implementation == spec.None {
+// instanceOf returns "" for a Node that names no instance.
+func instanceOf(node *v1.Node) string {
+	if id := node.Annotations[instanceAnnotation]; id != "" || !strings.HasPrefix(node.Spec.ProviderID, "local://") {
+		return id
+	}
+	return path.Base(node.Spec.ProviderID)
+}
+
+func (c *Cluster) deleteIfTerminated(ctx context.Context, node *v1.Node) error {
+	machine, err := c.Cloud.GetInstance(ctx, cloudapi.Ref{ID: instanceOf(node)})
+	if cloudapi.CodeOf(err) == cloudapi.NotFound {
+		return nil
+	} else if err != nil || machine.State != cloudapi.Terminated || machine.Name != node.Name {
+		return err
+	}
+	err = c.Client.CoreV1().Nodes().Delete(ctx, node.Name, *metav1.NewPreconditionDeleteOptions(string(node.UID)))
+	if apierrors.IsNotFound(err) {
 		return nil
 	}
-	for _, registered := range c.Registered {
-		_, err := c.awaitNode(ctx, registered.Name, "is not Ready", func(node *v1.Node) error {
-			_, ready := nodeutil.GetNodeCondition(&node.Status, v1.NodeReady)
-			if ready == nil {
-				return errors.New("its kubelet has not reported")
-			}
-			if ready.Status != v1.ConditionTrue {
-				return errors.New(ready.Message)
-			}
-			return nil
-		})
-		if err != nil {
-			return err
-		}
+	return err
+}
+
+// runs reports whether some part of the control plane was given that manager.
+func (c *Cluster) runs(manager string) bool {
+	return slices.ContainsFunc(c.members(), func(m *member) bool { return m.keeper(manager) != nil })
+}
+
+// awaitPodNetworks waits for real nodes to be Ready. They need a range from the core manager for that.
+func (c *Cluster) awaitPodNetworks(ctx context.Context) error {
+	if !c.sandboxed() || !c.runs(shape.CoreManager) {
+		return nil
 	}
-	c.say("Nodes are Ready: %d", len(c.Registered))
+	if err := c.awaitUsable(ctx, c.all(), false); err != nil {
+		return err
+	}
+	say(c.progress, "The nodes are Ready")
 	return nil
 }
 
-// awaitNode returns a Node once it passes a check, which says what is missing.
-func (c *Cluster) awaitNode(ctx context.Context, name, complaint string, check func(*v1.Node) error) (node *v1.Node, err error) {
-	var missing error
-	err = wait.PollUntilContextCancel(ctx, 100*time.Millisecond, true, func(ctx context.Context) (bool, error) {
-		if node, err = c.Client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{}); err == nil {
-			err = check(node)
+// awaitUsable waits until the Nodes of those instances that are up are Ready, and initialised if that is asked for.
+func (c *Cluster) awaitUsable(ctx context.Context, instances []*instance, initialised bool) error {
+	ctx, cancel := c.patiently(ctx)
+	defer cancel()
+	for _, in := range instances {
+		if in.hosted() {
+			continue
 		}
-		// A check that was cut short knows less than the one before it.
-		if missing == nil || ctx.Err() == nil {
-			missing = err
+		err := await(ctx, func() error {
+			if in.state().phase == off {
+				return nil
+			}
+			node, err := c.Client.CoreV1().Nodes().Get(ctx, in.shape.Name, metav1.GetOptions{})
+			if err != nil {
+				return err
+			}
+			return checkUsable(node, initialised, !in.shape.Setup.Real || c.runs(shape.CoreManager))
+		})
+		if err != nil {
+			return fmt.Errorf("%s is not ready: %w (logs: %s)", in.shape.Name, err, c.LogDir())
 		}
-		return err == nil, nil
-	})
-	switch {
-	case err == nil:
-		return node, nil
-	case c.alive.Err() != nil:
-		return nil, context.Cause(c.alive)
 	}
-	return nil, fmt.Errorf("%s %s: %w: %w (logs: %s)", name, complaint, missing, context.Cause(ctx), c.LogDir())
+	return nil
+}
+
+func checkUsable(node *v1.Node, initialised, ready bool) error {
+	_, condition := nodeutil.GetNodeCondition(&node.Status, v1.NodeReady)
+	_, network := nodeutil.GetNodeCondition(&node.Status, v1.NodeNetworkUnavailable)
+	switch {
+	case initialised && slices.ContainsFunc(node.Spec.Taints, func(t v1.Taint) bool { return t.Key == cloudproviderapi.TaintExternalCloudProvider }):
+		return errors.New("the cloud manager has not initialised it")
+	case !ready:
+	case condition == nil:
+		return errors.New("its kubelet has not reported")
+	case condition.Status != v1.ConditionTrue:
+		return errors.New(condition.Message)
+	case initialised && len(node.Spec.PodCIDRs) > 0 && network != nil && network.Status == v1.ConditionTrue:
+		return errors.New("its pods have no route")
+	}
+	return nil
+}
+
+// awaitNode waits for a Node to pass a check, which says what is missing.
+func (c *Cluster) awaitNode(ctx context.Context, name string, check func(*v1.Node) error) error {
+	return await(ctx, func() error {
+		node, err := c.Client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
+		if err != nil {
+			return err
+		}
+		return check(node)
+	})
 }

@@ -10,17 +10,13 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/tropopause/tropopause/internal/localcluster/spec"
+	"github.com/tropopause/tropopause/internal/clusterspec"
+	"github.com/tropopause/tropopause/internal/clusterspec/shape"
 	"github.com/tropopause/tropopause/internal/programs"
 	"github.com/tropopause/tropopause/internal/realnode"
 )
 
-const (
-	schedulerName    = "kube-scheduler"
-	coreManagerName  = "kube-controller-manager"
-	cloudManagerName = "cloud-controller-manager"
-	nodePluginName   = "volume-node-plugin"
-)
+const nodePluginName = "volume-node-plugin"
 
 // programPaths has no path for a manager that is left out.
 type programPaths struct {
@@ -29,10 +25,14 @@ type programPaths struct {
 	Node                          realnode.Programs
 }
 
-func findPrograms(ctx context.Context, c *spec.Cluster, binDir string, progress io.Writer) (paths programPaths, err error) {
+func findPrograms(ctx context.Context, spec *clusterspec.Spec, binDir string, progress io.Writer) (paths programPaths, err error) {
+	c := spec.Cluster
+	find := func(name string) (string, error) {
+		return programs.FindFor(ctx, c.Spec.KubernetesVersion, name, progress)
+	}
 	var nodePlugin string
-	if c.Spec.CloudManager.Implementation != spec.None {
-		if paths.CloudManager, err = findManager(ctx, binDir, cloudManagerName); err == nil && c.Spec.Nodes.Real {
+	if c.Spec.CloudManager.Implementation != clusterspec.None {
+		if paths.CloudManager, err = findManager(ctx, binDir, shape.CloudManager); err == nil && spec.Real() {
 			nodePlugin, err = findOwn(binDir, nodePluginName)
 		}
 		if err != nil {
@@ -40,24 +40,24 @@ func findPrograms(ctx context.Context, c *spec.Cluster, binDir string, progress 
 		}
 	}
 	switch c.Spec.CoreManager.Implementation {
-	case spec.Stock:
-		paths.CoreManager, err = programs.Find(ctx, coreManagerName, progress)
-	case spec.Tropopause:
-		paths.CoreManager, err = findManager(ctx, binDir, coreManagerName)
+	case clusterspec.Stock:
+		paths.CoreManager, err = find(shape.CoreManager)
+	case clusterspec.Tropopause:
+		paths.CoreManager, err = findManager(ctx, binDir, shape.CoreManager)
 	}
-	if err == nil && c.Spec.Nodes.Real {
-		paths.Node, err = realnode.FindPrograms(ctx, nodePlugin, progress)
+	if err == nil && spec.Real() {
+		paths.Node, err = realnode.FindPrograms(ctx, c.Spec.KubernetesVersion, nodePlugin, progress)
 	}
 	if err != nil {
 		return paths, err
 	}
-	if paths.Kubectl, err = programs.Find(ctx, "kubectl", progress); err != nil {
+	if paths.Kubectl, err = find("kubectl"); err != nil {
 		return paths, err
 	}
-	if paths.APIServer, err = programs.Find(ctx, "kube-apiserver", progress); err != nil {
+	if paths.APIServer, err = find(shape.APIServer); err != nil {
 		return paths, err
 	}
-	paths.Scheduler, err = programs.Find(ctx, schedulerName, progress)
+	paths.Scheduler, err = find(shape.Scheduler)
 	return paths, err
 }
 

@@ -2,144 +2,112 @@ package localcluster
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"syscall"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	coreapply "k8s.io/client-go/applyconfigurations/core/v1"
-
+	"github.com/tropopause/tropopause/internal/clusterspec"
+	"github.com/tropopause/tropopause/internal/clusterspec/shape"
 	"github.com/tropopause/tropopause/internal/localcloud"
-	"github.com/tropopause/tropopause/internal/localcloud/cloudapi"
-	"github.com/tropopause/tropopause/internal/localcluster/spec"
 	"github.com/tropopause/tropopause/internal/realnode"
 	"github.com/tropopause/tropopause/internal/sandbox"
 )
 
-const realAPIServerPort = 6443
+const (
+	realAPIServerPort = 6443
+	hostsFile         = "hosts"
+)
 
 func network() sandbox.Network {
-	return sandbox.Network{Bridge: localcloud.Bridge, Gateway: spec.Gateway()}
+	return sandbox.Network{Bridge: localcloud.Bridge, Gateway: clusterspec.Gateway()}
 }
 
-func (c *Cluster) setUpRouter() error {
-	if c.cgroup == nil {
-		return errors.New("a cluster with real nodes must be started in a sandbox")
-	}
-	return network().SetUpRouter()
-}
-
-// prepareRealNodes makes what the nodes share. The function that it returns runs
-// one of them until its context ends or the instance is terminated.
-func (c *Cluster) prepareRealNodes(ctx context.Context, instances []cloudapi.Instance) (func(context.Context, cloudapi.Instance) error, error) {
-	if err := c.removeTerminatedDisks(ctx); err != nil {
-		return nil, err
-	}
+// prepareRealNodes makes what they share.
+func (c *Cluster) prepareRealNodes() (err error) {
 	if err := os.MkdirAll(c.folder.path(sharedFolder), 0o700); err != nil {
-		return nil, err
+		return err
 	}
-	if err := c.nameNodes(instances); err != nil {
-		return nil, err
+	if err := c.nameNodes(); err != nil {
+		return err
 	}
-	if err := c.publishClusterInfo(ctx); err != nil {
-		return nil, err
+	if err := syscall.Mount(c.folder.path(sharedFolder, hostsFile), "/etc/hosts", "", syscall.MS_BIND, ""); err != nil {
+		return fmt.Errorf("mount the sandbox's /etc/hosts: %w", err)
 	}
 	// Pods reach it as any user. On the host, its folder keeps others out.
 	if err := os.Chmod(c.cloud.ProviderEndpoint().Socket, 0o666); err != nil {
-		return nil, err
-	}
-	images, err := c.programs.Node.WriteImages(c.folder.path(sharedFolder))
-	if err != nil {
-		return nil, err
-	}
-	images = append(images, c.spec.Spec.Nodes.Images...)
-	return func(ctx context.Context, instance cloudapi.Instance) error {
-		return c.runRealNode(ctx, instance, images)
-	}, nil
-}
-
-func (c *Cluster) runRealNode(ctx context.Context, instance cloudapi.Instance, images []string) error {
-	files, err := c.nodeCredentials(instance)
-	if err != nil {
-		return fmt.Errorf("make the credentials of %s: %w", instance.Name, err)
-	}
-	provider := c.cloud.ProviderEndpoint()
-	config := realnode.Config{
-		Name: instance.Name, Address: instance.Addresses[0], Network: network(),
-		PodCIDR: c.spec.Spec.Networking.PodCIDRs[0], ControlPlane: c.isControlPlane(instance.Name),
-		Disk: c.folder.path(nodesFolder, instance.ID), LogDir: c.folder.path(logsFolder, instance.Name),
-		Door: doorPath(c.folder.dir, instance.Name), Programs: c.programs.Node, Images: images, Files: files,
-		Cloud: realnode.Cloud{
-			InstanceID: instance.ID, ClusterID: c.spec.Metadata.Name, Socket: provider.Socket, TokenFile: provider.TokenFile,
-			GuestDir: c.cloud.GuestDir(instance.ID), CSIDriver: csiDriver,
-		},
-	}
-	err = c.cloud.WhileRunning(ctx, instance.ID, func(ctx context.Context) error { return realnode.Run(ctx, config, c.cgroup) })
-	if err != nil || ctx.Err() != nil {
 		return err
 	}
-	// The cloud closes only after ctx has ended, so the instance is terminated.
-	return os.RemoveAll(config.Disk)
+	c.baseImages, err = c.target().programs.Node.WriteImages(c.folder.path(sharedFolder))
+	return err
 }
 
-// removeTerminatedDisks catches up with a run that ended right after a termination.
-func (c *Cluster) removeTerminatedDisks(ctx context.Context) error {
-	instances, err := c.Cloud.ListInstances(ctx)
-	for _, instance := range instances {
-		if instance.State == cloudapi.Terminated {
-			err = errors.Join(err, os.RemoveAll(c.folder.path(nodesFolder, instance.ID)))
+// nameNodes lets an API server reach a kubelet whose Node has no address yet, as
+// the logs of a cloud manager that fails to start are there.
+func (c *Cluster) nameNodes() error {
+	if !c.sandboxed() {
+		return nil
+	}
+	hosts := []byte("127.0.0.1 localhost\n::1 localhost\n")
+	for _, in := range c.all() {
+		if !in.hosted() {
+			hosts = fmt.Appendf(hosts, "%s %s\n", in.machine.Addresses[0], in.shape.Name)
 		}
 	}
-	return err
+	// The file is mounted, and so is written in place.
+	return os.WriteFile(c.folder.path(sharedFolder, hostsFile), hosts, 0o644)
 }
 
-// publishClusterInfo does as kubeadm does. It is how an installer finds the API
-// server for pods that start before kube-proxy.
-func (c *Cluster) publishClusterInfo(ctx context.Context) error {
-	kubeconfig, err := c.controlPlane.ClusterInfo()
+func (b *boot) powerOnRealNode() error {
+	c, id := b.cluster, b.machine.ID
+	files, err := b.nodeCredentials()
 	if err != nil {
-		return err
+		return fmt.Errorf("make its credentials: %w", err)
 	}
-	info := coreapply.ConfigMap("cluster-info", metav1.NamespacePublic).WithData(map[string]string{"kubeconfig": string(kubeconfig)})
-	_, err = c.Client.CoreV1().ConfigMaps(metav1.NamespacePublic).Apply(ctx, info, metav1.ApplyOptions{FieldManager: "local-cluster", Force: true})
-	return err
-}
-
-// nameNodes lets the API server reach a kubelet whose Node has no address yet, as
-// the logs of a cloud manager that fails to start are there.
-func (c *Cluster) nameNodes(instances []cloudapi.Instance) error {
-	hosts := []byte("127.0.0.1 localhost\n::1 localhost\n")
-	for _, instance := range instances {
-		hosts = fmt.Appendf(hosts, "%s %s\n", instance.Addresses[0], instance.Name)
+	images := slices.Clone(c.baseImages)
+	for _, image := range b.shape.Software.Images {
+		// A node keeps what it has imported, so an archive may go once it has booted.
+		if _, err := os.Stat(image.Path); err == nil || image.Digest != "" && !b.state().booted {
+			images = append(images, image.Path)
+		}
 	}
-	path := c.folder.path(sharedFolder, "hosts")
-	if err := os.WriteFile(path, hosts, 0o644); err != nil {
-		return err
+	provider := c.cloud.ProviderEndpoint()
+	b.real = &realnode.Config{
+		Name: b.shape.Name, Address: b.machine.Addresses[0], Network: network(),
+		PodCIDR: c.target().spec.Cluster.Spec.Networking.PodCIDRs[0],
+		Taints:  b.shape.Setup.Taints, KubeletArgs: b.shape.Software.KubeletArgs, Assets: b.shape.Setup.Files, HookEnv: b.hookEnv(),
+		Disk: b.root(), LogDir: b.logDir(), Door: doorPath(c.folder.dir, b.shape.Name), Programs: b.programs.Node, Images: images, Files: files,
+		Cloud: realnode.Cloud{
+			InstanceID: id, ClusterID: c.name, Socket: provider.Socket, TokenFile: provider.TokenFile,
+			GuestDir: c.cloud.GuestDir(id), CSIDriver: csiDriver,
+		},
 	}
-	if err := syscall.Mount(path, "/etc/hosts", "", syscall.MS_BIND, ""); err != nil {
-		return fmt.Errorf("mount the sandbox's /etc/hosts: %w", err)
-	}
+	b.keep(func(ctx context.Context) error { return realnode.Run(ctx, *b.real, c.cgroup) })
 	return nil
 }
 
 // nodeCredentials are a node's files in /etc/kubernetes, where kubeadm has them.
-func (c *Cluster) nodeCredentials(instance cloudapi.Instance) (map[string][]byte, error) {
-	serving, err := c.controlPlane.KubeletPair(instance.Name, instance.Addresses[0])
+func (in *instance) nodeCredentials() (map[string][]byte, error) {
+	plane, name := in.cluster.controlPlane, in.shape.Name
+	serving, err := plane.KubeletPair(name, in.machine.Addresses[0])
 	if err != nil {
 		return nil, err
 	}
-	files := map[string][]byte{realnode.KubeletCert: serving.Cert, realnode.KubeletKey: serving.Key}
-	copies := map[string]string{realnode.CACert: c.controlPlane.CAFile()}
+	clients, err := plane.KubeletClientAuthorities()
+	if err != nil {
+		return nil, err
+	}
+	files := map[string][]byte{realnode.KubeletCert: serving.Cert, realnode.KubeletKey: serving.Key, realnode.KubeletClientCAs: clients}
+	copies := map[string]string{realnode.CACert: plane.CAFile()}
 	// Each has a user, and then the user's groups.
 	kubeconfigs := map[string][]string{
-		realnode.KubeletKubeconfig:   {"system:node:" + instance.Name, "system:nodes"},
+		realnode.KubeletKubeconfig:   {"system:node:" + name, "system:nodes"},
 		realnode.KubeProxyKubeconfig: {"system:kube-proxy"},
 		realnode.AdminKubeconfig:     {"admin", "system:masters"},
 	}
-	if c.isControlPlane(instance.Name) {
-		copies["pki/sa.key"] = c.controlPlane.ServiceAccountKeyFile()
-		kubeconfigs["controller-manager.conf"] = []string{"system:" + coreManagerName}
+	if _, labelled := in.shape.Setup.Labels[clusterspec.ControlPlaneKey]; labelled {
+		copies["pki/sa.key"] = plane.ServiceAccountKeyFile()
+		kubeconfigs["controller-manager.conf"] = []string{"system:" + shape.CoreManager}
 	}
 	for name, source := range copies {
 		if files[name], err = os.ReadFile(source); err != nil {
@@ -147,7 +115,7 @@ func (c *Cluster) nodeCredentials(instance cloudapi.Instance) (map[string][]byte
 		}
 	}
 	for name, identity := range kubeconfigs {
-		if files[name], err = c.controlPlane.NodeKubeconfig(identity[0], identity[1:]...); err != nil {
+		if files[name], err = plane.NodeKubeconfig(identity[0], identity[1:]...); err != nil {
 			return nil, err
 		}
 	}

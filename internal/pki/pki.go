@@ -49,7 +49,7 @@ type Authority struct {
 func OpenAuthority(dir, name string) (*Authority, error) {
 	// One file holds both halves, so that a kill cannot part them.
 	path := filepath.Join(dir, name+".pem")
-	data, err := readOrCreate(path, func() ([]byte, error) {
+	data, err := ReadOrCreate(path, func() ([]byte, error) {
 		pair, err := issue(&x509.Certificate{
 			Subject:               pkix.Name{CommonName: "tropopause-" + name},
 			IsCA:                  true,
@@ -79,10 +79,16 @@ func (a *Authority) Client(user string, groups ...string) (Pair, error) {
 
 // Server issues a serving certificate for DNS names and IP addresses.
 func (a *Authority) Server(name string, hosts ...string) (Pair, error) {
-	template := &x509.Certificate{
-		Subject:     pkix.Name{CommonName: name},
-		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
-	}
+	return a.forHosts(name, hosts, x509.ExtKeyUsageServerAuth)
+}
+
+// Peer issues a serving certificate that is a client's too.
+func (a *Authority) Peer(name string, hosts ...string) (Pair, error) {
+	return a.forHosts(name, hosts, x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth)
+}
+
+func (a *Authority) forHosts(name string, hosts []string, usages ...x509.ExtKeyUsage) (Pair, error) {
+	template := &x509.Certificate{Subject: pkix.Name{CommonName: name}, ExtKeyUsage: usages}
 	for _, host := range hosts {
 		if ip := net.ParseIP(host); ip != nil {
 			template.IPAddresses = append(template.IPAddresses, ip)
@@ -95,7 +101,7 @@ func (a *Authority) Server(name string, hosts ...string) (Pair, error) {
 
 // EnsureKey creates a private key at path, unless there is one.
 func EnsureKey(path string) error {
-	data, err := readOrCreate(path, keyutil.MakeEllipticPrivateKeyPEM)
+	data, err := ReadOrCreate(path, keyutil.MakeEllipticPrivateKeyPEM)
 	if err != nil {
 		return err
 	}
@@ -128,7 +134,8 @@ func encodeCert(der []byte) []byte {
 	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
 }
 
-func readOrCreate(path string, create func() ([]byte, error)) ([]byte, error) {
+// ReadOrCreate returns a file's content, which it first writes, for its owner alone, if there is none.
+func ReadOrCreate(path string, create func() ([]byte, error)) ([]byte, error) {
 	data, err := os.ReadFile(path)
 	if !errors.Is(err, fs.ErrNotExist) {
 		return data, err
@@ -136,16 +143,32 @@ func readOrCreate(path string, create func() ([]byte, error)) ([]byte, error) {
 	if data, err = create(); err != nil {
 		return nil, err
 	}
-	return data, WriteSecret(path, data)
+	return data, WriteDurably(path, data)
 }
 
 // WriteSecret replaces a file in one step with one that only its owner can read.
-func WriteSecret(path string, data []byte) error {
+func WriteSecret(path string, data []byte) error { return replace(path, data, false) }
+
+// WriteDurably is WriteSecret for what cannot be made again, and so must survive a power cut.
+func WriteDurably(path string, data []byte) error {
+	if err := replace(path, data, true); err != nil {
+		return err
+	}
+	dir, err := os.Open(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}
+
+func replace(path string, data []byte, durable bool) error {
 	file, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path)+"-*")
 	if err != nil {
 		return fmt.Errorf("write %s: %w", path, err)
 	}
-	_, err = file.Write(data)
+	if _, err = file.Write(data); err == nil && durable {
+		err = file.Sync()
+	}
 	if err = errors.Join(err, file.Close()); err == nil {
 		err = os.Rename(file.Name(), path)
 	}

@@ -18,12 +18,25 @@ func TryLock(path string) (io.Closer, error) {
 	if err != nil {
 		return nil, err
 	}
+	return tryLock(file)
+}
+
+// TryLockFolder is TryLock for a folder, which must exist.
+func TryLockFolder(path string) (io.Closer, error) {
+	folder, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	return tryLock(folder)
+}
+
+func tryLock(file *os.File) (io.Closer, error) {
 	if err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err != nil {
 		_ = file.Close()
 		if errors.Is(err, syscall.EWOULDBLOCK) {
 			err = ErrLocked
 		}
-		return nil, fmt.Errorf("lock %s: %w", path, err)
+		return nil, fmt.Errorf("lock %s: %w", file.Name(), err)
 	}
 	return lock{file}, nil
 }

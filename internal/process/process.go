@@ -24,6 +24,8 @@ type Command struct {
 	Args []string
 	// Env is added to the parent's environment.
 	Env []string
+	// Dir is the working folder, if not the parent's.
+	Dir string
 	// Log is the file to which the child's output is appended.
 	Log string
 	// Grace is the time from SIGTERM to SIGKILL. Zero means ten seconds.
@@ -55,7 +57,7 @@ func Start(c Command) (*Process, error) {
 		return nil, fmt.Errorf("open the log of %s: %w", c.Name, err)
 	}
 	cmd := exec.Command(c.Path, c.Args...)
-	cmd.Env = append(os.Environ(), c.Env...)
+	cmd.Env, cmd.Dir = append(os.Environ(), c.Env...), c.Dir
 	cmd.Stdout, cmd.Stderr = log, log
 	cmd.SysProcAttr = childAttributes()
 
@@ -98,6 +100,12 @@ func (p *Process) Wait() error {
 	return p.explainExit()
 }
 
+// Status is how a child that has exited did so: nil, or a text such as "exit status 3".
+func (p *Process) Status() error {
+	<-p.done
+	return p.waitErr
+}
+
 // Err explains, in one line, an exit that Stop did not ask for. It is nil while
 // the child runs.
 func (p *Process) Err() error {
@@ -126,7 +134,13 @@ func (p *Process) Stop() error {
 	case <-p.done:
 		return nil
 	case <-time.After(grace):
+		return p.Kill()
 	}
+}
+
+// Kill ends the child as a power cut would, and returns when it is gone.
+func (p *Process) Kill() error {
+	p.stopping.Store(true)
 	if err := p.signal(syscall.SIGKILL); err != nil {
 		return err
 	}

@@ -56,8 +56,9 @@ func makersSites() sites {
 	}
 }
 
-// kubernetesVersion becomes part of a path, an address and a command line.
-func kubernetesVersion() (string, error) {
+// ChosenKubernetes is the version in VersionVariable, or else KubernetesVersion. It is
+// checked, as it becomes part of a path, an address and a command line.
+func ChosenKubernetes() (string, error) {
 	version := strings.TrimPrefix(strings.TrimSpace(cmp.Or(os.Getenv(VersionVariable), KubernetesVersion)), "v")
 	if !regexp.MustCompile(`^1\.\d{1,3}\.\d{1,3}$`).MatchString(version) {
 		return "", fmt.Errorf("%s is %q: give a whole version, such as %s", VersionVariable, os.Getenv(VersionVariable), OldestKubernetes)
@@ -112,10 +113,11 @@ func Kubernetes() []string {
 	return names
 }
 
-func lookUp(name string, s sites) (program, error) {
-	version, err := kubernetesVersion()
-	if err != nil {
-		return program{}, err
+func lookUp(name, version string, s sites) (_ program, err error) {
+	if version == "" {
+		if version, err = ChosenKubernetes(); err != nil {
+			return program{}, err
+		}
 	}
 	var names []string
 	for _, p := range catalog(s, version) {

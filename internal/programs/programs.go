@@ -23,20 +23,27 @@ const assetsVariable = "KUBEBUILDER_ASSETS"
 // on the PATH, and else from the makers' release or Python package. Progress
 // may be nil.
 func Find(ctx context.Context, name string, progress io.Writer) (path string, err error) {
+	return FindFor(ctx, "", name, progress)
+}
+
+// FindFor is Find for a whole Kubernetes version. An empty one means ChosenKubernetes.
+func FindFor(ctx context.Context, version, name string, progress io.Writer) (path string, err error) {
 	if progress == nil {
 		progress = io.Discard
 	}
-	return finder{client: http.DefaultClient, sites: makersSites(), progress: progress}.find(ctx, name)
+	return finder{client: http.DefaultClient, sites: makersSites(), progress: progress, kubernetes: version}.find(ctx, name)
 }
 
 type finder struct {
 	client   *http.Client
 	sites    sites
 	progress io.Writer
+	// kubernetes is empty for the chosen version.
+	kubernetes string
 }
 
 func (f finder) find(ctx context.Context, name string) (string, error) {
-	p, err := lookUp(name, f.sites)
+	p, err := lookUp(name, f.kubernetes, f.sites)
 	if err != nil {
 		return "", err
 	}

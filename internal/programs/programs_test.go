@@ -77,7 +77,7 @@ func text(content string) http.HandlerFunc {
 }
 
 func (m *machine) publish(name, content string) program {
-	p := must(lookUp(name, m.sites))
+	p := must(lookUp(name, "", m.sites))
 	sum := fmt.Sprintf("%x", sha256.Sum256([]byte(content)))
 	if p.member != "" {
 		sum = fmt.Sprintf("%064d  other.zip\n%s  %s\n", 0, sum, path.Base(p.url))
@@ -122,7 +122,7 @@ func TestReleaseAddresses(t *testing.T) {
 		"kubectl": "https://dl.k8s.io/release/v1.34.3/bin/*/*/kubectl.sha256",
 		linter:    "https://github.com/golangci/golangci-lint/releases/download/v2.12.2/golangci-lint-2.12.2-checksums.txt",
 	} {
-		if got := must(lookUp(name, makersSites())).checksumURL; !must(path.Match(want, got)) {
+		if got := must(lookUp(name, "", makersSites())).checksumURL; !must(path.Match(want, got)) {
 			t.Errorf("got %s, want %s", got, want)
 		}
 	}
@@ -159,7 +159,7 @@ func TestProgramIsUnpackedWithProgress(t *testing.T) {
 	m.progress = &progress
 	m.publish(linter, archive(map[string]string{"README": "words"}))
 	m.wantError(t, linter, "it has no golangci-lint-")
-	m.publish(linter, archive(map[string]string{"README": "words", must(lookUp(linter, m.sites)).member: "lints"}))
+	m.publish(linter, archive(map[string]string{"README": "words", must(lookUp(linter, "", m.sites)).member: "lints"}))
 	m.wantProgram(t, linter, "lints")
 	if got := progress.String(); !strings.HasPrefix(got, "Downloading http://127.0.0.1") || !strings.HasSuffix(got, " MiB\n") {
 		t.Errorf("progress: %q", got)

@@ -13,8 +13,10 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"github.com/tropopause/tropopause/internal/clusterspec/shape"
 	"github.com/tropopause/tropopause/internal/pki"
 	"github.com/tropopause/tropopause/internal/sandbox"
 )
@@ -46,7 +48,12 @@ func TestMain(m *testing.M) {
 		if err := m.Network.SetUpRouter(); err != nil {
 			return err
 		}
-		return Run(ctx, m.Config, m.Cgroup)
+		group, ctx := errgroup.WithContext(ctx)
+		group.Go(func() error { return Run(ctx, m.Config, m.Cgroup) })
+		group.Go(func() error {
+			return errors.Join(m.Step(ctx, shape.Step{Name: shape.Containerd}), m.Step(ctx, shape.Step{Name: shape.Kubelet}))
+		})
+		return group.Wait()
 	})
 	if code, played := sandbox.Main(map[string]sandbox.Role{"router": router, Role: Boot()}); played {
 		os.Exit(code)
@@ -77,7 +84,7 @@ func linkedFolder(t *testing.T) string {
 
 func loneNode(t *testing.T) Config {
 	dir := t.TempDir()
-	programs := must(FindPrograms(t.Context(), "", t.Output()))(t)
+	programs := must(FindPrograms(t.Context(), "", "", t.Output()))(t)
 	ca := must(pki.OpenAuthority(dir, "ca"))(t)
 	serving := must(ca.Server("lone"))(t)
 	return Config{
@@ -86,7 +93,7 @@ func loneNode(t *testing.T) Config {
 		Disk:    t.TempDir(), LogDir: linkedFolder(t), Door: filepath.Join(linkedFolder(t), "door"),
 		Programs: programs, Images: must(programs.WriteImages(linkedFolder(t)))(t),
 		Files: map[string][]byte{
-			CACert: ca.Cert, KubeletCert: serving.Cert, KubeletKey: serving.Key,
+			KubeletClientCAs: ca.Cert, KubeletCert: serving.Cert, KubeletKey: serving.Key,
 			KubeletKubeconfig: []byte(noAPIServer), KubeProxyKubeconfig: []byte(noAPIServer),
 			"manifests/limited.yaml": []byte(staticPod),
 		},

@@ -2,12 +2,13 @@ package realnode
 
 import (
 	"crypto/sha256"
+	"encoding/json"
 	"fmt"
 	"path/filepath"
-)
 
-// ControlPlaneRole is the key of a control-plane node's label and taint.
-const ControlPlaneRole = "node-role.kubernetes.io/control-plane"
+	"github.com/tropopause/tropopause/internal/clusterspec"
+	"github.com/tropopause/tropopause/internal/customise"
+)
 
 // Paths on the node.
 const (
@@ -51,6 +52,9 @@ func (m machine) writeFiles() error {
 	for path, text := range m.configuration() {
 		f.write(path, []byte(text), 0o644)
 	}
+	for _, dir := range clusterspec.RealNodeFolders() {
+		f.do("customise "+dir, func() error { return customise.WriteFiles(m.Assets, dir, dir) })
+	}
 	return f.err
 }
 
@@ -88,14 +92,18 @@ conf_template = %q
 }
 
 func (c Config) kubelet() string {
-	config := fmt.Sprintf(`apiVersion: kubelet.config.k8s.io/v1beta1
+	// They are only text.
+	taints, _ := json.Marshal(c.Taints)
+	return fmt.Sprintf(`apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
 containerRuntimeEndpoint: unix://%s
 staticPodPath: %s
 fileCheckFrequency: 5s
 volumePluginDir: /var/lib/kubelet/volumeplugins
 resolvConf: ""
-authentication: {x509: {clientCAFile: %s}}
+authentication: {anonymous: {enabled: false}, webhook: {enabled: true}, x509: {clientCAFile: %s}}
+authorization: {mode: Webhook}
+readOnlyPort: 0
 tlsCertFile: %s
 tlsPrivateKeyFile: %s
 # The lease is renewed every 5 seconds.
@@ -112,11 +120,8 @@ enforceNodeAllocatable: []
 evictionHard: {memory.available: 100Mi}
 # An imported image cannot be pulled again.
 imageGCHighThresholdPercent: 100
-`, containerdSocket, staticPodDir, kubernetesFile(CACert), kubernetesFile(KubeletCert), kubernetesFile(KubeletKey))
-	if c.ControlPlane {
-		config += "registerWithTaints: [{key: " + ControlPlaneRole + ", effect: NoSchedule}]\n"
-	}
-	return config
+registerWithTaints: %s
+`, containerdSocket, staticPodDir, kubernetesFile(KubeletClientCAs), kubernetesFile(KubeletCert), kubernetesFile(KubeletKey), taints)
 }
 
 func (c Config) kubeProxy() string {

@@ -36,7 +36,7 @@ type Programs struct {
 
 // FindPrograms names all that the distribution lacks before it fetches
 // anything. The node plugin, which may be empty, is the caller's to find.
-func FindPrograms(ctx context.Context, nodePlugin string, progress io.Writer) (Programs, error) {
+func FindPrograms(ctx context.Context, kubernetes, nodePlugin string, progress io.Writer) (Programs, error) {
 	// kube-proxy 1.31 calls conntrack, and a kubelet calls losetup for raw block volumes.
 	names := []string{
 		"containerd", "containerd-shim-runc-v2", "ctr", "runc", "busybox",
@@ -62,13 +62,13 @@ func FindPrograms(ctx context.Context, nodePlugin string, progress io.Writer) (P
 		Containerd: system["containerd"], Ctr: system["ctr"], Busybox: system["busybox"], NodePlugin: nodePlugin,
 		CNIDir: cniDir, Path: strings.Join(append(path, "/usr/sbin", "/usr/bin", "/sbin", "/bin"), string(os.PathListSeparator)),
 	}
-	if p.Kubelet, err = programs.Find(ctx, "kubelet", progress); err != nil {
+	if p.Kubelet, err = programs.FindFor(ctx, kubernetes, "kubelet", progress); err != nil {
 		return p, err
 	}
-	if p.KubeProxy, err = programs.Find(ctx, "kube-proxy", progress); err != nil {
+	if p.KubeProxy, err = programs.FindFor(ctx, kubernetes, "kube-proxy", progress); err != nil {
 		return p, err
 	}
-	p.Kubectl, err = programs.Find(ctx, "kubectl", progress)
+	p.Kubectl, err = programs.FindFor(ctx, kubernetes, "kubectl", progress)
 	return p, err
 }
 

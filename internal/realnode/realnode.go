@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/tropopause/tropopause/internal/clusterspec/shape"
 	"github.com/tropopause/tropopause/internal/sandbox"
 )
 
@@ -24,8 +25,14 @@ type Config struct {
 	Network sandbox.Network
 	// PodCIDR is the range of the whole cluster.
 	PodCIDR string
-	// ControlPlane makes the Node register with the control plane's taint.
-	ControlPlane bool
+	// Taints are those with which the Node registers.
+	Taints []shape.Taint
+	// KubeletArgs follow the built-in flags.
+	KubeletArgs []string
+	// Assets are written after the node's own files.
+	Assets []shape.File
+	// HookEnv is added to the environment of hooks.
+	HookEnv []string
 	// Disk is the folder of all that the node keeps while it is off.
 	Disk   string
 	LogDir string
@@ -43,6 +50,7 @@ type Config struct {
 // The credentials that a node needs, as keys of Config.Files.
 const (
 	CACert              = "pki/ca.crt"
+	KubeletClientCAs    = "pki/kubelet-client-ca.crt"
 	KubeletCert         = "pki/kubelet.crt"
 	KubeletKey          = "pki/kubelet.key"
 	KubeletKubeconfig   = "kubelet.conf"
@@ -67,8 +75,8 @@ type machine struct {
 	Cgroup sandbox.Cgroup
 }
 
-// Run powers a node on, with a cgroup below parent. It must be called in the
-// router's box. When ctx ends the node loses power, and so tells nobody.
+// Run powers a node on, with a cgroup below parent. It then waits for each Step. It
+// must be called in the router's box. When ctx ends the node loses power, and so tells nobody.
 func Run(ctx context.Context, c Config, parent sandbox.Cgroup) error {
 	if err := run(ctx, c, parent); err != nil {
 		return fmt.Errorf("%s: %w", c.Name, err)
@@ -92,13 +100,15 @@ func run(ctx context.Context, c Config, parent sandbox.Cgroup) error {
 	if err != nil {
 		return err
 	}
+	// A link's name is too short for a node's.
+	port := fmt.Sprintf("node%x", c.Address.AsSlice())
 	err = sandbox.Run(ctx, sandbox.Box{
 		Role: Role, Config: machine{Config: c, Cgroup: cgroup}, Cgroup: cgroup, Machine: true,
 		Env:    []string{"PATH=" + c.Programs.Path, "TMPDIR=" + tempDir},
 		Stdout: console, Stderr: console,
-		Connect: func(pid int) error { return c.Network.Plug(c.Name, pid, c.Address) },
+		Connect: func(pid int) error { return c.Network.Plug(port, pid, c.Address) },
 	})
-	return errors.Join(err, c.Network.Unplug(c.Name))
+	return errors.Join(err, c.Network.Unplug(port))
 }
 
 // resolveLinks is for the paths that a node uses as the host does. A link may lead
@@ -136,15 +146,15 @@ func Boot() sandbox.Role {
 		if err := m.writeFiles(); err != nil {
 			return err
 		}
-		door, err := sandbox.OpenDoor(m.Door, sandbox.Welcome{
-			Isolated: true,
-			Env:      []string{"KUBECONFIG=" + kubernetesFile(AdminKubeconfig)},
-			Path:     filepath.Dir(m.Programs.Kubectl),
-		})
+		door, err := sandbox.OpenDoor(m.Door, m.welcome())
 		if err != nil {
 			return err
 		}
 		defer door.Close()
-		return m.runServices(ctx)
+		return m.serveSteps(ctx)
 	})
+}
+
+func (m machine) welcome() sandbox.Welcome {
+	return sandbox.Welcome{Isolated: true, Env: []string{"KUBECONFIG=" + kubernetesFile(AdminKubeconfig)}, Path: filepath.Dir(m.Programs.Kubectl)}
 }

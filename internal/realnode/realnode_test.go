@@ -13,19 +13,20 @@ import (
 	kubelet "k8s.io/kubelet/config/v1beta1"
 	"sigs.k8s.io/yaml"
 
+	"github.com/tropopause/tropopause/internal/clusterspec/shape"
 	"github.com/tropopause/tropopause/internal/process"
 )
 
 // A kubelet only warns of a field that it does not know.
 func TestKubeletConfigurationHasOnlyKnownFields(t *testing.T) {
-	for _, controlPlane := range []bool{false, true} {
-		files := Config{Name: "node-1", Address: netip.MustParseAddr("10.0.0.2"), ControlPlane: controlPlane}.configuration()
+	for _, taints := range [][]shape.Taint{nil, {{Key: "example.com/gpu", Value: "true", Effect: "NoExecute"}}} {
+		files := Config{Name: "node-1", Address: netip.MustParseAddr("10.0.0.2"), Taints: taints}.configuration()
 		var config kubelet.KubeletConfiguration
 		if err := yaml.UnmarshalStrict([]byte(files[kubeletConfig]), &config); err != nil {
 			t.Fatal(err)
 		}
-		if tainted := len(config.RegisterWithTaints) == 1 && config.RegisterWithTaints[0].Key == ControlPlaneRole; tainted != controlPlane {
-			t.Errorf("with ControlPlane %t, the taints are %v", controlPlane, config.RegisterWithTaints)
+		if got := config.RegisterWithTaints; len(got) != len(taints) || len(got) > 0 && got[0].ToString() != "example.com/gpu=true:NoExecute" {
+			t.Errorf("the taints %v became %v", taints, got)
 		}
 	}
 }

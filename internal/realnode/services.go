@@ -7,36 +7,10 @@ import (
 	"os"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/tropopause/tropopause/internal/process"
 )
-
-// runServices returns when ctx ends or a service cannot be kept running.
-func (m machine) runServices(ctx context.Context) error {
-	group, ctx := errgroup.WithContext(ctx)
-	start := func(name, path string, args ...string) {
-		command := process.Command{Name: name, Path: path, Args: args, Log: m.logFile(name), Grace: time.Second}
-		group.Go(func() error {
-			return restarts{pause: time.Second, settled: 30 * time.Second, limit: 5}.run(ctx, command)
-		})
-	}
-	start("containerd", m.Programs.Containerd, "--config="+containerdConfig)
-	start("kube-proxy", m.Programs.KubeProxy, "--config="+kubeProxyConfig)
-	if m.Programs.NodePlugin != "" {
-		start("volume-node-plugin", m.Programs.NodePlugin, "--driver="+m.Cloud.CSIDriver, "--node-name="+m.Name)
-	}
-	group.Go(func() error {
-		if err := m.importImages(ctx); err != nil {
-			return err
-		}
-		// With no --node-ip, the node has no address but what the cloud manager finds.
-		start("kubelet", m.Programs.Kubelet, "--config="+kubeletConfig, "--kubeconfig="+kubernetesFile(KubeletKubeconfig), "--cloud-provider=external")
-		return nil
-	})
-	return group.Wait()
-}
 
 func (m machine) importImages(ctx context.Context) error {
 	err := wait.PollUntilContextCancel(ctx, 50*time.Millisecond, true, func(context.Context) (bool, error) {

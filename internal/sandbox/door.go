@@ -28,8 +28,6 @@ type Welcome struct {
 	// Env is added to a command's environment, and Path to the front of its PATH.
 	Env  []string
 	Path string
-	// Machines names the boxes further in, which have doors of their own.
-	Machines []string
 }
 
 // door hands out namespaces as descriptors. A process ID in a file could be

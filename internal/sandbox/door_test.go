@@ -17,7 +17,7 @@ func TestDoorGrantsEntryWhileItIsOpen(t *testing.T) {
 	if _, err := Knock(t.Context(), path); !errors.Is(err, ErrClosed) {
 		t.Errorf("a stale door gave %v", err)
 	}
-	want := Welcome{Isolated: true, Env: []string{"A=" + strings.Repeat("b", 1<<20)}, Path: "/bin", Machines: []string{"node-1"}}
+	want := Welcome{Isolated: true, Env: []string{"A=" + strings.Repeat("b", 1<<20)}, Path: "/bin"}
 	door, err := OpenDoor(path, want)
 	check(t, err)
 	entry, err := Knock(t.Context(), path)

@@ -63,6 +63,16 @@ func (n Network) Unplug(port string) error {
 	return fmt.Errorf("remove the link %s: %w", port, err)
 }
 
+// Borrow gives the router an address of the subnet, until the result is called.
+func (n Network) Borrow(address netip.Addr) (giveBack func() error, err error) {
+	bridge := &netlink.Device{LinkAttrs: linkAttrs(n.Bridge)}
+	single := &netlink.Addr{IPNet: netlink.NewIPNet(address.AsSlice())}
+	if err := netlink.AddrReplace(bridge, single); err != nil {
+		return nil, fmt.Errorf("give %s the address %s: %w", n.Bridge, address, err)
+	}
+	return func() error { return netlink.AddrDel(bridge, single) }, nil
+}
+
 // SetUpMachine configures the network namespace of this process, once it is plugged in.
 func (n Network) SetUpMachine(address netip.Addr) error {
 	if err := prepareNamespace("conf/" + machineLink); err != nil {

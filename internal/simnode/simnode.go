@@ -33,6 +33,8 @@ type Config struct {
 	Name string
 	// IP is the loopback address on which the node answers its ports.
 	IP netip.Addr
+	// InSandbox allows any IP, as no other machine can reach a sandbox.
+	InSandbox bool
 	// Labels and Taints are added to the usual ones when the Node is created.
 	Labels map[string]string
 	Taints []v1.Taint
@@ -78,7 +80,7 @@ func run(ctx context.Context, config Config) error {
 	switch {
 	case config.Name == "" || config.Kubelet == nil || config.KubeProxy == nil:
 		return errors.New("a name and both client configurations are required")
-	case !config.IP.IsLoopback():
+	case !config.IP.IsLoopback() && !config.InSandbox:
 		return fmt.Errorf("%s is not a loopback address", config.IP)
 	case config.LeaseInterval < 0 || config.StatusInterval < 0 || config.ClaimInterval < 0:
 		return errors.New("an interval is negative")

@@ -18,8 +18,9 @@ import (
 	"k8s.io/klog/v2/textlogger"
 
 	clt "github.com/tropopause/tropopause/internal/cloudlooptest"
+	"github.com/tropopause/tropopause/internal/clusterspec"
+	"github.com/tropopause/tropopause/internal/clusterspec/specfile"
 	"github.com/tropopause/tropopause/internal/localcluster"
-	"github.com/tropopause/tropopause/internal/localcluster/spec"
 	"github.com/tropopause/tropopause/internal/looptest"
 	"github.com/tropopause/tropopause/pkg/ccm"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/local"
@@ -32,14 +33,15 @@ type cluster struct {
 
 // startCluster leaves the cloud manager to the test.
 func startCluster(t *testing.T) *cluster {
-	wanted := spec.Default()
-	wanted.Spec.CloudManager.Implementation = spec.None
-	wanted.Spec.CoreManager = spec.CoreManager{Implementation: spec.Stock, ExtraArgs: []string{
+	wanted := specfile.Defaults()
+	wanted.Cluster.Spec.CloudManager.Implementation = clusterspec.None
+	wanted.Cluster.Spec.CoreManager = clusterspec.Manager{Implementation: clusterspec.Stock, ExtraArgs: []string{
 		"--kube-api-qps=500", "--kube-api-burst=500", "--pvclaimbinder-sync-period=1s",
 		"--controllers=namespace,serviceaccount,nodeipam,nodelifecycle,podgc,persistentvolume-binder,attachdetach,pvc-protection,pv-protection",
 	}}
 	// The space checks that a path stays one argument of an instance command.
-	held := looptest.Must(localcluster.Prepare(t.Context(), localcluster.Options{Dir: filepath.Join(t.TempDir(), "a cluster"), Spec: wanted, Progress: t.Output()}))(t)
+	plan := looptest.Must(localcluster.NewPlan(t.Context(), localcluster.Options{Dir: filepath.Join(t.TempDir(), "a cluster"), Spec: wanted, Progress: t.Output()}))(t)
+	held := looptest.Must(plan.Hold())(t)
 	t.Cleanup(func() { looptest.Must(0, held.Close())(t) })
 	c := &cluster{Cluster: looptest.Must(localcluster.Start(t.Context(), held.Plan, io.Discard))(t), dir: held.Dir}
 	t.Cleanup(func() { looptest.Must(0, c.Stop())(t) })

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"runtime"
 	"strings"
 	"syscall"
@@ -41,7 +42,7 @@ func Execute() int {
 		return int(code)
 	}
 	if err != nil {
-		fmt.Fprintln(os.Stderr, "local-cluster:", strings.ReplaceAll(strings.TrimSpace(err.Error()), "\n", "; "))
+		fmt.Fprintln(os.Stderr, localcluster.ErrorPrefix+strings.ReplaceAll(strings.TrimSpace(err.Error()), "\n", "; "))
 		return 1
 	}
 	return 0
@@ -68,7 +69,7 @@ func newRoot() *cobra.Command {
 	dir := func() (string, error) {
 		switch {
 		case *named != "":
-			return *named, nil
+			return filepath.Abs(*named)
 		case flags.Changed("dir"):
 			// An unset shell variable must not turn a command on the default cluster.
 			return "", errors.New("--dir is empty: name a folder, or leave the flag out")
@@ -82,32 +83,11 @@ func newRoot() *cobra.Command {
 		}
 		return localcluster.CloudDir(dir), err
 	}
-	root.AddCommand(newUp(dir), newExec(dir), cloudcmd.NewCommand(cloudDir), newDelete(dir))
+	root.AddCommand(
+		newUp(dir), newApply(dir), newReplace(dir), newGet(dir), newRollingUpdate(dir), newStop(dir), newStart(dir), newDelete(dir),
+		newConfig(dir), newExec(dir), cloudcmd.NewCommand(cloudDir), newServe(),
+	)
 	return root
-}
-
-func newDelete(dir stateDir) *cobra.Command {
-	return &cobra.Command{
-		Use:   "delete",
-		Short: "Delete a stopped cluster's objects, disks, keys and logs",
-		Args:  noArguments,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			dir, err := dir()
-			if err != nil {
-				return err
-			}
-			found, err := localcluster.Delete(dir)
-			if err != nil {
-				return err
-			}
-			outcome := "There is no cluster in"
-			if found {
-				outcome = "Deleted the cluster in"
-			}
-			_, err = fmt.Fprintln(cmd.OutOrStdout(), outcome, dir)
-			return err
-		},
-	}
 }
 
 func noArguments(cmd *cobra.Command, args []string) error {
@@ -116,7 +96,9 @@ func noArguments(cmd *cobra.Command, args []string) error {
 	}
 	var known []string
 	for _, sub := range cmd.Commands() {
-		known = append(known, sub.Name())
+		if !sub.Hidden {
+			known = append(known, sub.Name())
+		}
 	}
 	if len(known) > 0 {
 		return fmt.Errorf("unknown command %q: %s", args[0], suggest.Hint(args[0], known))

@@ -39,25 +39,34 @@ type hints struct {
 	dashboard string
 }
 
-func (h hints) String() string {
-	self, err := os.Executable()
+// self is this program, as a word to paste.
+func self() string {
+	path, err := os.Executable()
 	if err != nil {
-		self = "local-cluster"
+		return "local-cluster"
 	}
-	var dirFlag string
-	if standard, err := localcluster.DefaultDir(); err != nil || standard != h.dir {
-		dirFlag = " --dir " + quote(h.dir)
+	return quote(path)
+}
+
+// dirFlag is empty for the default folder.
+func dirFlag(dir string) string {
+	if standard, err := localcluster.DefaultDir(); err == nil && standard == dir {
+		return ""
 	}
+	return " --dir " + quote(dir)
+}
+
+func (h hints) String() string {
 	kubectl, curl := quote(h.kubectl)+" --kubeconfig "+quote(h.kubeconfig), "curl --noproxy '*'"
 	if h.sandboxed {
-		exec := quote(self) + " exec" + dirFlag + " -- "
+		exec := self() + " exec" + dirFlag(h.dir) + " -- "
 		kubectl, curl = exec+"kubectl", exec+"curl"
 	}
 	lines := []string{kubectl + " get nodes -o wide"}
 	if h.walk != nil {
 		lines = append(lines, kubectl+" -n "+h.walk.Namespace+" get deployments,services,pods,pvc", curl+" "+h.walk.URL)
 	}
-	lines = append(lines, quote(self)+" cloud list"+dirFlag)
+	lines = append(lines, self()+" cloud list"+dirFlag(h.dir))
 	text := "\nThe cluster is up. In another terminal, try:\n\n  " + strings.Join(lines, "\n  ")
 	if h.dashboard != "" {
 		text += "\n\nOr open the dashboard. Its certificate is this cluster's own, so the browser will ask you to accept it:\n\n" + h.dashboard

@@ -21,10 +21,30 @@ type session struct {
 	Began       time.Time
 	// Attended says that standard input is a terminal.
 	Attended bool
+	// Background says that nobody reads the output as it comes.
+	Background bool
 }
 
 func runInSandbox(ctx context.Context, plan localcluster.Plan, s session) error {
 	return s.run(ctx, plan, os.Stdout)
+}
+
+// runHeld takes the plan's folder, and runs the cluster until it ends.
+func (s session) runHeld(ctx context.Context, plan localcluster.Plan, out io.Writer) (err error) {
+	held, err := plan.Hold()
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, held.Close()) }()
+	if !s.Background {
+		if err := held.ForgetFailure(); err != nil {
+			return err
+		}
+	}
+	if plan.Spec.Real() {
+		return held.RunInSandbox(ctx, s)
+	}
+	return s.run(ctx, plan, out)
 }
 
 func (s session) run(ctx context.Context, plan localcluster.Plan, out io.Writer) error {
@@ -35,8 +55,12 @@ func (s session) run(ctx context.Context, plan localcluster.Plan, out io.Writer)
 	}
 	w := &walk.Walk{Client: cluster.Client, Cloud: cluster.Cloud, Registered: cluster.Registered, StepTimeout: s.StepTimeout, Progress: progress}
 	h := hints{dir: plan.Dir, kubectl: plan.Programs.Kubectl, kubeconfig: cluster.Kubeconfig()}
-	if plan.Spec.Spec.Nodes.Real {
+	if plan.Spec.Real() {
 		w.Busybox, h.sandboxed = realnode.BusyboxImage, true
+	}
+	if s.Background {
+		// The link has a token, which must not be in a log.
+		return errors.Join(s.use(ctx, cluster, w, func(*walk.Result) {}), cluster.Stop())
 	}
 	if h.dashboard, err = cluster.DashboardLink(ctx); err != nil {
 		return errors.Join(unlessInterrupted(ctx, err), cluster.Stop())
@@ -66,7 +90,7 @@ func (s session) use(ctx context.Context, cluster *localcluster.Cluster, w *walk
 	}
 	showHints(result)
 	<-alive.Done()
-	if ctx.Err() != nil {
+	if ctx.Err() != nil || errors.Is(context.Cause(alive), localcluster.ErrStopped) {
 		return nil
 	}
 	return context.Cause(alive)

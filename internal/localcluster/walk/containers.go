@@ -10,8 +10,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/tropopause/tropopause/internal/clusterspec"
 	"github.com/tropopause/tropopause/internal/loopdevice"
-	"github.com/tropopause/tropopause/internal/realnode"
 )
 
 func (w *Walk) real() bool { return w.Busybox != "" }
@@ -21,7 +21,7 @@ func (w *Walk) real() bool { return w.Busybox != "" }
 func (w *Walk) server(name, dir, command string) v1.PodSpec {
 	pod := v1.PodSpec{
 		Containers:  []v1.Container{{Name: name, Image: "simulated", Ports: []v1.ContainerPort{{Name: "http", ContainerPort: webPort}}}},
-		Tolerations: []v1.Toleration{{Key: realnode.ControlPlaneRole, Operator: v1.TolerationOpExists}},
+		Tolerations: []v1.Toleration{{Key: clusterspec.ControlPlaneKey, Operator: v1.TolerationOpExists}},
 	}
 	if w.real() {
 		pod.Containers[0].Image = w.Busybox

@@ -26,7 +26,7 @@ func (w *Walk) initialiseNodes(ctx context.Context) error {
 		if tainted(&registered) {
 			w.say("%s registered with the taint %s", registered.Name, uninitialized)
 		} else {
-			w.say("%s was initialised in an earlier run", registered.Name)
+			w.say("%s is already initialised", registered.Name)
 		}
 	}
 	for _, registered := range w.Registered {

@@ -23,7 +23,7 @@ const pollInterval = 200 * time.Millisecond
 type Walk struct {
 	Client kubernetes.Interface
 	Cloud  *cloudapi.Client
-	// Registered has the Nodes as they were before the cloud manager started.
+	// Registered has the Nodes as they were first seen.
 	Registered []v1.Node
 	// Busybox is the image that real nodes run. It is empty if they are simulated.
 	Busybox string
