@@ -1,8 +1,10 @@
 package e2e
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -19,14 +21,17 @@ const (
 // audit holds the requests of our accounts and users, as "NAME VERB RESOURCE".
 type audit struct{ allowed, denied sets.Set[string] }
 
-// audit reads the log of the latest run, which must have ended.
+// audit reads the logs of the latest run, which must have ended.
 func (m *machine) audit() audit {
 	t := m.t
 	t.Helper()
 	a := audit{sets.New[string](), sets.New[string]()}
-	log := must(os.Open(filepath.Join(m.dir, "logs", "audit.log")))(t)
-	defer log.Close()
-	for events := json.NewDecoder(log); events.More(); {
+	var log bytes.Buffer
+	logs := os.DirFS(filepath.Join(m.dir, "logs"))
+	for _, name := range append(must(fs.Glob(logs, "*/audit.log"))(t), must(fs.Glob(logs, "audit.log"))(t)...) {
+		log.Write(must(fs.ReadFile(logs, name))(t))
+	}
+	for events := json.NewDecoder(&log); events.More(); {
 		var event auditv1.Event
 		must(0, events.Decode(&event))(t)
 		name, isAccount := strings.CutPrefix(event.User.Username, accountPrefix)

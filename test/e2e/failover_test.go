@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"fmt"
-	"os"
 	"slices"
 	"testing"
 
@@ -16,9 +15,8 @@ import (
 func TestAVolumeFailsOverFromAStoppedInstance(t *testing.T) {
 	t.Parallel()
 	m := newMachine(t)
-	up := m.start("up", "--config", m.config(
-		"{nodes: {count: 2, zones: [west]}, cloudManager: {extraArgs: [--fail-over-stopped-nodes=true]}}"))
-	up.waitUntilUp()
+	m.start("apply", "-f", m.config("cloudManager: {extraArgs: [--fail-over-stopped-nodes=true]}", "count: 2, zones: [west]")).
+		reports("cluster/local created", "instancegroup/node created")
 	client, labels := m.client(), map[string]string{"app": "db"}
 	must(client.CoreV1().PersistentVolumeClaims(metav1.NamespaceDefault).Create(t.Context(), &v1.PersistentVolumeClaim{
 		ObjectMeta: metav1.ObjectMeta{Name: "data"},
@@ -57,7 +55,6 @@ func TestAVolumeFailsOverFromAStoppedInstance(t *testing.T) {
 	m.awaitNode(first, "shut down", shutDown)
 	m.start("cloud", "start", first).succeeds()
 	m.awaitNode(first, "free of taints", schedulable)
-	must(0, up.cmd.Process.Signal(os.Interrupt))(t)
-	up.succeeds()
+	m.start("stop").succeeds()
 	m.checkAudit("taint-eviction-controller delete pods", "pod-garbage-collector-controller delete pods")
 }

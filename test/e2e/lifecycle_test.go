@@ -20,7 +20,7 @@ import (
 func TestClusterThroughPowerChangesKillsAndDamage(t *testing.T) {
 	t.Parallel()
 	m := newMachine(t)
-	up := m.start("up", "--config", m.config("{nodes: {count: 4, zones: [west]}}"))
+	up := m.start("up", "--config", m.config("", "count: 4, zones: [west]"))
 	up.waitUntilUp()
 	m.start("up").failsWith("a cluster is running in")
 	m.start("delete").failsWith("a cluster is running in")
@@ -52,7 +52,7 @@ func TestClusterThroughPowerChangesKillsAndDamage(t *testing.T) {
 	}
 	up.wait()
 	m.start("cloud", "list").failsWith("no cluster is running")
-	m.start("up", "--config", m.config("{}")).failsWith(`spec.nodes.count: .*created with 4.*local-cluster delete`)
+	m.start("up", "--config", m.config("", "")).failsWith(`has node-4, which this would destroy`)
 
 	t.Log("The next run keeps what lives, and replaces what was terminated")
 	up = m.start("up")
@@ -69,7 +69,7 @@ func TestClusterThroughPowerChangesKillsAndDamage(t *testing.T) {
 	if !found {
 		t.Fatal("no scheduler runs")
 	}
-	must(0, syscall.Kill(scheduler, syscall.SIGKILL))(t)
+	must(0, syscall.Kill(scheduler[0], syscall.SIGKILL))(t)
 	up.failsWith(`kube-scheduler exited \(signal: killed\).*kube-scheduler.log`)
 	must(0, m.checkNoChildren())(t)
 	m.checkAudit()
@@ -111,7 +111,7 @@ func (m *machine) oversteps(loop string) {
 func TestFailedStepIsNamed(t *testing.T) {
 	t.Parallel()
 	m := newMachine(t)
-	config := m.config("{cloudManager: {extraArgs: ['--controllers=*,-cloud-node']}}")
+	config := m.config("cloudManager: {extraArgs: ['--controllers=*,-cloud-node']}", "")
 	m.start("up", "--walk", "--step-timeout=3s", "--config", config).
 		failsWith(`step 1 \(Tainted nodes are initialised\) failed: .*gave up after 3s \(logs: .*logs\)`)
 	must(0, m.checkNoChildren())(t)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -20,6 +21,8 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/tropopause/tropopause/internal/programs"
 )
 
 // patience is long enough for a heavily loaded machine.
@@ -41,7 +44,17 @@ func newMachine(t *testing.T) *machine {
 		dir: filepath.Join(state, "tropopause", "local-cluster"),
 		env: []string{"XDG_STATE_HOME=" + state, "HOME=" + t.TempDir(), "KUBEBUILDER_ASSETS=" + assetsDir(t)},
 	}
-	t.Cleanup(m.showLogsIfFailed)
+	if version := os.Getenv(programs.VersionVariable); version != "" {
+		m.env = append(m.env, programs.VersionVariable+"="+version)
+	}
+	program := filepath.Join(binDir(t), "local-cluster")
+	t.Cleanup(func() {
+		m.showLogsIfFailed()
+		// A cluster in the background is no child of the test's, whose context has ended.
+		if output, err := exec.Command(program, "stop", "--dir", m.dir).CombinedOutput(); err != nil {
+			t.Errorf("stop: %v: %s", err, output)
+		}
+	})
 	return m
 }
 
@@ -49,18 +62,31 @@ func (m *machine) showLogsIfFailed() {
 	if !m.t.Failed() {
 		return
 	}
-	for _, name := range []string{"local-cluster", "cloud-controller-manager", "kube-controller-manager"} {
-		if log, err := os.ReadFile(filepath.Join(m.dir, "logs", name+".log")); err == nil {
-			m.t.Logf("the end of %s.log:\n%s", name, log[max(0, len(log)-6000):])
+	for _, pattern := range []string{"output.log", "logs/local-cluster.log", "logs/*-manager.log", "logs/*/*-manager.log"} {
+		for _, name := range must(fs.Glob(os.DirFS(m.dir), pattern))(m.t) {
+			log, _ := os.ReadFile(filepath.Join(m.dir, name))
+			m.t.Logf("the end of %s:\n%s", name, log[max(0, len(log)-3000):])
 		}
 	}
 }
 
-// config writes a cluster file with the given spec.
-func (m *machine) config(spec string) string {
+// config writes a cluster file with the specs of a Cluster and of the group node.
+func (m *machine) config(clusterSpec, nodeSpec string) string {
+	return m.file(cluster(clusterSpec) + group("node", nodeSpec))
+}
+
+func (m *machine) file(content string) string {
 	path := filepath.Join(m.t.TempDir(), "cluster.yaml")
-	m.write(path, "apiVersion: cluster.tropopause.dev/v1alpha1\nkind: Cluster\nspec: "+spec)
+	m.write(path, content)
 	return path
+}
+
+const apiVersion = "---\napiVersion: cluster.tropopause.dev/v1alpha2\n"
+
+func cluster(spec string) string { return apiVersion + "kind: Cluster\nspec: {" + spec + "}\n" }
+
+func group(name, spec string) string {
+	return apiVersion + "kind: InstanceGroup\nmetadata: {name: " + name + "}\nspec: {" + spec + "}\n"
 }
 
 func (m *machine) write(path, content string) {
@@ -94,8 +120,8 @@ func (m *machine) eventually(check func() error) {
 
 // children returns the IDs, by program name, of the processes that were given a
 // path in this machine's state folder.
-func (m *machine) children() map[string]int {
-	found := map[string]int{}
+func (m *machine) children() map[string][]int {
+	found := map[string][]int{}
 	for _, entry := range must(os.ReadDir("/proc"))(m.t) {
 		pid, err := strconv.Atoi(entry.Name())
 		if err != nil {
@@ -104,7 +130,7 @@ func (m *machine) children() map[string]int {
 		// A process may end at any time.
 		if line, _ := os.ReadFile(filepath.Join("/proc", entry.Name(), "cmdline")); bytes.Contains(line, []byte(m.dir+"/")) {
 			program, _, _ := strings.Cut(string(line), "\x00")
-			found[filepath.Base(program)] = pid
+			found[filepath.Base(program)] = append(found[filepath.Base(program)], pid)
 		}
 	}
 	return found
@@ -211,6 +237,25 @@ func (r *run) succeeds() string {
 		r.t.Fatalf("%v gave exit code %d:\n%s%s", r.cmd.Args[1:], code, stdout, stderr)
 	}
 	return stdout
+}
+
+// reports is succeeds for a command that tells of its progress, and wants exactly these lines of it.
+func (r *run) reports(lines ...string) (progress string) {
+	r.t.Helper()
+	code, stdout, stderr := r.wait()
+	if want := strings.Join(lines, "\n") + "\n"; code != 0 || stdout != want {
+		r.t.Fatalf("%v gave exit code %d, want 0 and:\n%sgot:\n%s%s", r.cmd.Args[1:], code, want, stdout, stderr)
+	}
+	return stderr
+}
+
+// endsWith is failsWith for a command that tells of its progress first.
+func (r *run) endsWith(pattern string) {
+	r.t.Helper()
+	code, stdout, stderr := r.wait()
+	if code != 1 || !regexp.MustCompile(`(^|\n)local-cluster: .*(`+pattern+`).*\n$`).MatchString(stderr) {
+		r.t.Fatalf("%v gave exit code %d, want 1 and a last line with %s:\n%s%s", r.cmd.Args[1:], code, pattern, stdout, stderr)
+	}
 }
 
 // failsWith wants exit code 1 and one line that matches.

@@ -58,7 +58,7 @@ func TestTheChartAndTheStaticPodBesideTheStockManager(t *testing.T) {
 
 	step(t, "the chart installs with one command", func(t *testing.T) {
 		pod := workloadPod("", onlyNode, labels, data)
-		pod.Spec.Tolerations = []v1.Toleration{{Key: "node-role.kubernetes.io/control-plane", Operator: v1.TolerationOpExists}}
+		pod.Spec.Tolerations = []v1.Toleration{{Key: controlPlaneKey, Operator: v1.TolerationOpExists}}
 		must(deployments.Create(t.Context(), &appsv1.Deployment{
 			ObjectMeta: metav1.ObjectMeta{Name: "web"},
 			Spec: appsv1.DeploymentSpec{
@@ -89,7 +89,8 @@ func TestTheChartAndTheStaticPodBesideTheStockManager(t *testing.T) {
 			c.uninstall(t)
 		})
 	})
-	address := internalIP(c.node(t, onlyNode))
+	// That is how the API's balancer passes an address on.
+	address := "127" + strings.TrimPrefix(internalIP(c.node(t, onlyNode)), "10")
 	step(t, "a crash leaves nothing", c.crash)
 	step(t, "the authorizer denied nothing that was installed", func(t *testing.T) {
 		// The static pod has the stock manager's names, but speaks from the node.

@@ -28,8 +28,9 @@ import (
 
 const (
 	// routerAddress is where nodes find the API server, and where balancers connect from.
-	routerAddress = "10.0.0.1"
-	podRange      = "10.244.0.0/16"
+	routerAddress   = "10.0.0.1"
+	podRange        = "10.244.0.0/16"
+	controlPlaneKey = "node-role.kubernetes.io/control-plane"
 )
 
 // cluster is a run of local-cluster with real nodes and no cloud manager. The test
@@ -59,16 +60,22 @@ func (o clusterOptions) write(t *testing.T) (path string) {
 	for _, name := range append(o.images, managerName, pluginName, "workload") {
 		archives = append(archives, built(t, name+".tar"))
 	}
+	type fields = map[string]any
+	object := func(kind, name string, spec fields) fields {
+		return fields{"apiVersion": "cluster.tropopause.dev/v1alpha2", "kind": kind, "metadata": fields{"name": name}, "spec": spec}
+	}
+	// One zone, so that a disk can follow its pod.
+	nodes := func(first, count int) fields {
+		return fields{"real": true, "namePrefix": "node", "firstNumber": first, "count": count, "zones": []string{zone}, "images": archives}
+	}
+	// The control plane itself is hosted, so that its Nodes can lose power.
+	labelled := nodes(1, o.controlPlane)
+	labelled["labels"], labelled["taints"] = fields{controlPlaneKey: ""}, []fields{{"key": controlPlaneKey}}
 	path = filepath.Join(t.TempDir(), "cluster.json")
-	succeeds(t, os.WriteFile(path, must(json.Marshal(map[string]any{
-		"apiVersion": "cluster.tropopause.dev/v1alpha1",
-		"kind":       "Cluster",
-		"spec": map[string]any{
-			// One zone, so that a disk can follow its pod.
-			"nodes":        map[string]any{"real": true, "count": o.nodes, "controlPlane": o.controlPlane, "zones": []string{zone}, "images": archives},
-			"coreManager":  o.coreManager,
-			"cloudManager": map[string]any{"implementation": "none"},
-		},
+	succeeds(t, os.WriteFile(path, must(json.Marshal([]fields{
+		object("Cluster", "local", fields{"coreManager": o.coreManager, "cloudManager": fields{"implementation": "none"}}),
+		object("InstanceGroup", "control-plane", labelled),
+		object("InstanceGroup", "workers", nodes(o.controlPlane+1, o.nodes-o.controlPlane)),
 	}))(t), 0o600))
 	return path
 }

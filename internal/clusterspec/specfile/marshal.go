@@ -3,6 +3,7 @@ package specfile
 import (
 	"bytes"
 	"encoding/json"
+	"slices"
 	"strings"
 	"unicode"
 
@@ -20,6 +21,8 @@ func marshal(object any) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
+	// TypeMeta has the kind first, and files have the version first.
+	root.Content = slices.Concat(root.Content[2:4], root.Content[:2], root.Content[4:])
 	var out bytes.Buffer
 	encoder := yaml.NewEncoder(&out)
 	encoder.SetIndent(2)

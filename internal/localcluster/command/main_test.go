@@ -19,6 +19,10 @@ const (
 )
 
 func TestMain(m *testing.M) {
+	if len(os.Args) > 2 && os.Args[1] == asProbe {
+		probe(os.Args[2:])
+		return
+	}
 	if os.Getenv(asProgram) != "" || strings.HasPrefix(os.Args[0], "tropopause:") {
 		os.Exit(Execute())
 	}

@@ -61,7 +61,7 @@ func TestRealNodes(t *testing.T) {
 		t.Fatalf("go build: %v\n%s", err, output)
 	}
 	before := hostState()
-	for name, test := range map[string]func(u user, bin string){"walk": testWalk, "life": testLife, "failures": testFailures} {
+	for name, test := range map[string]func(u user, bin string){"walk": testWalk, "life": testLife, "failures": testFailures, "example": testExample} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			test(newUser(t), bin)
@@ -98,14 +98,7 @@ func testLife(u user, bin string) {
 	check(t, image.Program(archive, "registry.example.com/keeper:1", system["busybox"]))
 	config := u.config(fmt.Sprintf("{nodes: {real: true, count: 1, images: [%q]}}", archive))
 	up := u.start("up", "--bin-dir", bin, "--config", config).await("The cluster is up")
-	u.eventually(func() error {
-		apply := u.command("exec", "kubectl", "apply", "-f", "-")
-		apply.Stdin = strings.NewReader(keeper)
-		if output, err := apply.CombinedOutput(); err != nil {
-			return fmt.Errorf("%w: %s", err, output)
-		}
-		return nil
-	})
+	u.kubectlApply(keeper)
 	u.checkInside()
 	u.awaitStarts(1)
 	volumes := strings.Fields(u.succeeds("exec", "--", "kubectl", "get", "pv", "-o", "jsonpath={.items[*].metadata.name}"))
@@ -190,9 +183,9 @@ func testFailures(u user, _ string) {
 		return u.config("{nodes: {real: true, count: 1, images: [" + images + "]}, coreManager: {implementation: none}, cloudManager: {implementation: none}}")
 	}
 	notAnImage := spec("")
-	u.refused(u.command("up", "--config", spec(notAnImage)), "node-1: import "+notAnImage+": ctr exited")
+	u.refused(u.command("up", "--config", spec(notAnImage)), "node-1 is stopped: import "+notAnImage+": ctr exited")
 
-	up := u.start("up").await("The cluster is up")
+	up := u.start("up", "--config", spec("")).await("The cluster is up")
 	u.wantMatch(u.succeeds("exec", "--", "kubectl", "get", "node", "node-1", "-o", "jsonpath={.spec.taints[*].key} {.status.addresses[*].type}"), `/uninitialized.* Hostname$`)
 	t.Log("a power cut")
 	u.succeeds("exec", "--node", "node-1", "touch", "/var/lib/kept", "/run/lost")

@@ -1,0 +1,2 @@
+apiVersion: cluster.tropopause.dev/v1alpha1
+kind: Cluster

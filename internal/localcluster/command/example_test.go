@@ -1,0 +1,127 @@
+//go:build realnodes
+
+package command
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+// site serves each worker's file asset. Its server ignores SIGTERM, and so goes on
+// answering while the nodes learn that it is to go.
+const site = `
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: site}
+spec:
+  replicas: 2
+  selector: {matchLabels: {app: site}}
+  template:
+    metadata: {labels: {app: site}}
+    spec:
+      terminationGracePeriodSeconds: 10
+      affinity:
+        podAntiAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {app: site}}}]
+      containers:
+        - name: site
+          image: localhost/tropopause/busybox:local
+          args: [sh, -c, "echo serving; exec busybox httpd -f -p 8080 -h /site"]
+          readinessProbe: {httpGet: {port: 8080}, periodSeconds: 1, timeoutSeconds: 30}
+          volumeMounts: [{name: site, mountPath: /site}]
+      volumes: [{name: site, hostPath: {path: /etc/site}}]
+---
+apiVersion: v1
+kind: Service
+metadata: {name: site}
+spec: {type: LoadBalancer, selector: {app: site}, ports: [{port: 8080}]}
+`
+
+type instance struct{ Name, Status, Address, Root string }
+
+func (u user) instances() (all []instance) {
+	u.t.Helper()
+	check(u.t, json.Unmarshal([]byte(u.succeeds("get", "instances", "-o", "json")), &all))
+	return all
+}
+
+func (u user) kubectlApply(objects string) {
+	u.t.Helper()
+	u.eventually(func() error {
+		apply := u.command("exec", "kubectl", "apply", "-f", "-")
+		apply.Stdin = strings.NewReader(objects)
+		if output, err := apply.CombinedOutput(); err != nil {
+			return fmt.Errorf("%w: %s", err, output)
+		}
+		return nil
+	})
+}
+
+func (u user) probeArgs(args ...string) []string {
+	self, err := os.Executable()
+	check(u.t, err)
+	return append([]string{"exec", "--", self, asProbe}, args...)
+}
+
+func testExample(u user, bin string) {
+	t := u.t
+	const example = "../../../examples/cluster-real.yaml"
+	t.Cleanup(func() { u.succeeds("delete", "-f", example) })
+	u.wantMatch(u.succeeds("apply", "--bin-dir", bin, "-f", example), `^cluster/real created\ninstancegroup/control-plane created\ninstancegroup/worker created$`)
+	all := u.instances()
+	for _, worker := range all[1:] {
+		u.wantMatch(u.succeeds("exec", "--node", worker.Name, "cat", "/run/boot"), `\Aprepare Hello from real\nlist-images 2\nannounce node/`+worker.Name+`\n\z`)
+	}
+	if logs, _ := filepath.Glob(filepath.Join(u.dir, "logs", "*", "hook-*")); len(logs) != 6 {
+		t.Errorf("want three hooks on each worker, and none on the control plane: %q", logs)
+	}
+	u.refused(u.command("exec", "--node", "control-plane-1", "true"), "simulated")
+
+	t.Log("The kubelet lets in the API server's certificate, which is good for nothing else")
+	kubelet, certificate := "https://"+all[1].Address+":10250/pods", filepath.Join(u.dir, "control-plane", "pki", "kube-apiserver-kubelet-client")
+	u.wantMatch(u.succeeds(u.probeArgs(kubelet)...), `^401 `)
+	u.wantMatch(u.succeeds(u.probeArgs(kubelet, certificate)...), `^200 `)
+	u.wantMatch(u.succeeds(u.probeArgs("https://127.0.0.1:6443/api/v1/nodes", certificate)...), `^401 `)
+	u.kubectlApply(site)
+	u.succeeds("exec", "--", "kubectl", "rollout", "status", "deployment/site", "--timeout", patience.String())
+	u.wantMatch(u.succeeds("exec", "kubectl", "logs", "deployment/site"), `^serving$`)
+	u.wantMatch(u.succeeds("exec", "--", "kubectl", "exec", "deployment/site", "--", "busybox", "cat", "/site/index.html"), `^Hello from real$`)
+	// A pod reaches the API's balancer by the Service's address.
+	u.succeeds("exec", "--", "kubectl", "exec", "deployment/site", "--", "busybox", "nc", "-w", "60", "10.96.0.1", "443", "-e", "busybox", "true")
+
+	t.Log("The workers are replaced while their balancer answers")
+	u.wantMatch(u.succeeds("apply", "--bin-dir", bin, "-f", example), `\A(\S+ unchanged\n){3}\z`)
+	edited := filepath.Join(t.TempDir(), "cluster.yaml")
+	check(t, os.WriteFile(edited, []byte(strings.Replace(read(example), "Hello", "Bye", 1)), 0o600))
+	u.succeeds("apply", "--bin-dir", bin, "-f", edited)
+	if got := u.instances(); fmt.Sprint(got[0].Status, got[1].Status, got[2].Status) != "UpToDateNeedsUpdateNeedsUpdate" {
+		t.Fatalf("the instances are %v", got)
+	}
+	var url string
+	u.eventually(func() error {
+		url = "http://" + u.succeeds("exec", "--", "kubectl", "get", "service", "site", "-o", "jsonpath={.status.loadBalancer.ingress[0].ip}") + ":8080/"
+		// Each worker in turn is given a connection.
+		for range 2 {
+			if outcome := u.succeeds(u.probeArgs(url)...); !strings.HasPrefix(outcome, "200 ") {
+				return errors.New(outcome)
+			}
+		}
+		return nil
+	})
+	var outcomes bytes.Buffer
+	asking := u.command(u.probeArgs(url)...)
+	asking.Stdout = &outcomes
+	input, err := asking.StdinPipe()
+	check(t, err)
+	check(t, asking.Start())
+	u.wantMatch(u.succeeds("rolling-update"), `\A(Draining.*\nReplacing.*\n.* is ready\n){2}instance/worker-1 replaced\ninstance/worker-2 replaced\n\z`)
+	check(t, errors.Join(input.Close(), asking.Wait()))
+	if want := "200 \"Hello from real\\n\" <nil>\n200 \"Bye from real\\n\" <nil>\n"; outcomes.String() != want {
+		t.Errorf("the balancer gave:\n%s", &outcomes)
+	}
+}
