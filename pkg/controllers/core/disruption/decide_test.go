@@ -18,9 +18,11 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/client-go/tools/record"
 	"pgregory.net/rapid"
 
 	"github.com/tropopause/tropopause/internal/proptest"
+	"github.com/tropopause/tropopause/pkg/manager"
 )
 
 func ago(d time.Duration) metav1.Time {
@@ -180,5 +182,14 @@ func TestEachControllerCountsOnce(t *testing.T) {
 		if got, err := o.count(t.Context(), pods); err != nil || got.replicas != want || got.unwatched {
 			t.Errorf("%s: got %+v and %v, want %d", controllers, got, err, want)
 		}
+	}
+}
+
+func TestAPodThatOutlivesItsEvictionIsWarned(t *testing.T) {
+	events, pods := record.NewFakeRecorder(2), podsIn("uu")
+	c := controller{loop: &manager.Loop{Events: events}}
+	c.announce(newBudget("web", "min 1"), pods, verdict{notDeleted: pods[:1]})
+	if len(events.Events) != 1 || !strings.HasPrefix(<-events.Events, "Warning NotDeleted PodDisruptionBudget web ") {
+		t.Error("it did not get just the Warning NotDeleted")
 	}
 }

@@ -152,5 +152,10 @@ func (c *controller) setOwners(ctx context.Context, set *appsv1.StatefulSet, cla
 		return manager.Warn(set, "FailedUpdate", fmt.Errorf("setting the owner of the claim %s: %w", claim.Name, err))
 	}
 	c.loop.Wrote(ctx, written)
+	if owner := metav1.GetControllerOfNoCopy(written); owner != nil {
+		c.loop.Events.Eventf(set, v1.EventTypeNormal, "SuccessfulUpdate", "Claim %s will be deleted with %s %s", claim.Name, owner.Kind, owner.Name)
+	} else {
+		c.loop.Events.Eventf(set, v1.EventTypeNormal, "SuccessfulUpdate", "Claim %s will be retained", claim.Name)
+	}
 	return nil
 }

@@ -1,6 +1,8 @@
 package statefulset
 
 import (
+	"slices"
+
 	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
@@ -36,8 +38,9 @@ func (s *survey) decide(blocked func(ordinal int64) bool) plan {
 	if s.ordered() && s.lacking(s.serving) > 0 {
 		return p
 	}
-	p.shrinking = len(s.surplus) > 0
-	p.delete = s.shrink()
+	if p.shrinking = len(s.surplus) > 0; p.shrinking {
+		p.delete = s.shrink()
+	}
 	if s.rolling() && (!s.ordered() || !p.shrinking) {
 		p.delete = append(p.delete, s.roll()...)
 	}
@@ -81,25 +84,18 @@ func (s *survey) partitionForNewPods() int64 {
 	return s.end - s.lacking(func(pod *v1.Pod) bool { return pod.DeletionTimestamp == nil && revisionOf(pod) == s.current })
 }
 
-func (s *survey) shrink() (doomed []*v1.Pod) {
-	for i, pod := range s.surplus {
-		if s.ordered() && i > 0 {
-			break
-		}
-		if pod.DeletionTimestamp == nil && (!s.ordered() || s.available(pod) || s.allServe(s.surplus[1:])) {
-			doomed = append(doomed, pod)
-		}
+// shrink needs some surplus.
+func (s *survey) shrink() []*v1.Pod {
+	going := func(pod *v1.Pod) bool { return pod.DeletionTimestamp != nil }
+	if !s.ordered() {
+		return slices.DeleteFunc(slices.Clone(s.surplus), going)
 	}
-	return doomed
-}
-
-func (s *survey) allServe(pods []*v1.Pod) bool {
-	for _, pod := range pods {
-		if !s.serving(pod) {
-			return false
-		}
+	// A pod that may yet recover is given up only if it is the only one that is down.
+	top, down := s.surplus[0], func(pod *v1.Pod) bool { return !s.serving(pod) }
+	if going(top) || down(top) && !workload.Finished(top) && slices.ContainsFunc(s.surplus[1:], down) {
+		return nil
 	}
-	return true
+	return []*v1.Pod{top}
 }
 
 // roll picks outdated pods from the top. Finished ones are left to fill.

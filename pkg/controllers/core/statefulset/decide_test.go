@@ -142,6 +142,7 @@ func TestTheNextStep(t *testing.T) {
 		"no shrinking while one is down":     {newSet(1), "0:new:down 1:new:up", ""},
 		"the only broken surplus pod":        {newSet(1), "0:new:up 1:new:up 2:new:down", "-2"},
 		"not the second broken one":          {newSet(1), "0:new:up 1:new:down 2:new:down", ""},
+		"but one that cannot recover":        {newSet(1), "0:new:up 1:new:failed 2:new:failed", "-2"},
 		"a sound one above a broken one":     {newSet(1), "0:new:up 1:new:down 2:new:up", "-2"},
 		"shrinking at once":                  {newSet(1, parallel), "0:new:down 1:new:down 2:new:going 3:new:up", "-3 -1"},
 		"rolling from the top":               {newSet(3), "0:old:up 1:old:up 2:new:up", "-1"},

@@ -55,9 +55,8 @@ func TestStepsKeepTheOrderAndEnd(t *testing.T) {
 			for _, pod := range slices.Concat(p.finished, p.delete) {
 				pods[ordinalOf(pod)] = newPod(ordinalOf(pod), revisionOf(pod), "going")
 			}
-			// A kubelet never revives a failed pod, but a surplus one must not hold the test up.
 			moving := slices.DeleteFunc(slices.Sorted(maps.Keys(pods)), func(ordinal int64) bool {
-				return s.serving(pods[ordinal]) || pods[ordinal].Status.Phase == v1.PodFailed && s.wants(pods[ordinal])
+				return s.serving(pods[ordinal]) || pods[ordinal].Status.Phase == v1.PodFailed
 			})
 			if len(moving) == 0 && p.String() == "" {
 				checkEnd(t, s)
