@@ -5,6 +5,7 @@ import (
 	"github.com/tropopause/tropopause/pkg/controllers/core/attachdetach"
 	"github.com/tropopause/tropopause/pkg/controllers/core/daemonset"
 	"github.com/tropopause/tropopause/pkg/controllers/core/deployment"
+	"github.com/tropopause/tropopause/pkg/controllers/core/disruption"
 	"github.com/tropopause/tropopause/pkg/controllers/core/endpoints"
 	"github.com/tropopause/tropopause/pkg/controllers/core/endpointslice"
 	"github.com/tropopause/tropopause/pkg/controllers/core/garbagecollector"
@@ -19,6 +20,7 @@ import (
 	"github.com/tropopause/tropopause/pkg/controllers/core/resourcequota"
 	"github.com/tropopause/tropopause/pkg/controllers/core/rootca"
 	"github.com/tropopause/tropopause/pkg/controllers/core/serviceaccount"
+	"github.com/tropopause/tropopause/pkg/controllers/core/statefulset"
 	"github.com/tropopause/tropopause/pkg/controllers/core/tainteviction"
 	"github.com/tropopause/tropopause/pkg/controllers/core/volumebinder"
 	"github.com/tropopause/tropopause/pkg/manager"
@@ -50,6 +52,8 @@ func Declare() manager.Manager {
 			replicaset.Controller(),
 			replicationcontroller.Controller(),
 			daemonset.Controller(),
+			statefulset.Controller(),
+			disruption.Controller(),
 		},
 		StockControllers: stockControllers(),
 		StockFlags:       stockFlags(),

@@ -148,7 +148,7 @@ func TestTheComplementOfACommandLine(t *testing.T) {
 		"--feature-gates=HPAScaleToZero":                                         `write NAME=true or NAME=false`,
 		"--controllers=*,tokencleaner --controllers=deployment":                  `deployment does not replace the other --controllers`,
 		"--controllers=replicaset --controllers=*":                               `replicaset does not replace the other --controllers`,
-		"--controllers=* --controllers=-deployment --controllers=tokencleaner":   `^\*,-daemonset-controller,-endpoints-controller,.*,token-cleaner-controller$`,
+		"--controllers=* --controllers=-deployment --controllers=tokencleaner":   `^\*,-daemonset-controller,-disruption-controller,-endpoints-controller,.*,token-cleaner-controller$`,
 		"--controllers=deployment --controllers=replicaset --node-sync-period=0": `^\*,-deployment-controller,-replicaset-controller$`,
 		"--controllers=statefullset":                                             `unknown controller "statefullset": did you mean "statefulset"`,
 	} {

@@ -34,9 +34,12 @@ func (f *Family[O, D]) Claim(ctx context.Context, owner O) ([]D, error) {
 	movable := func(d D) bool {
 		return owner.GetDeletionTimestamp() == nil && d.GetDeletionTimestamp() == nil && (f.dependent.Retired == nil || !f.dependent.Retired(d))
 	}
+	selected := func(d D) bool {
+		return selector.Matches(labels.Set(d.GetLabels())) && (f.Admits == nil || f.Admits(owner, d))
+	}
 	// Orphans are read second, so one that is orphaned meanwhile is seen twice rather than never.
 	orphans := slices.DeleteFunc(f.orphansByLabel.Get(f.selectorKey(owner)), func(d D) bool {
-		return !movable(d) || !selector.Matches(labels.Set(d.GetLabels()))
+		return !movable(d) || !selected(d)
 	})
 	claimed, err := f.adopt(ctx, owner, orphans)
 	if err != nil {
@@ -49,7 +52,7 @@ func (f *Family[O, D]) Claim(ctx context.Context, owner O) ([]D, error) {
 	for _, dependent := range controlled {
 		switch {
 		case adopted.Has(dependent.GetUID()):
-		case selector.Matches(labels.Set(dependent.GetLabels())):
+		case selected(dependent):
 			claimed = append(claimed, dependent)
 		case movable(dependent):
 			if _, err := f.relink(ctx, owner, dependent); err != nil && !apierrors.IsNotFound(err) {
@@ -65,12 +68,8 @@ func (f *Family[O, D]) adopt(ctx context.Context, owner O, orphans []D) ([]D, er
 		return nil, nil
 	}
 	// The garbage collector would delete whatever a vanished owner adopts.
-	live, err := f.owner.Get(ctx, owner.GetNamespace(), owner.GetName())
-	if err != nil && !apierrors.IsNotFound(err) {
-		return nil, fmt.Errorf("reading %s %s before it adopts: %w", f.owner.Kind.Kind, owner.GetName(), err)
-	}
-	if err != nil || live.GetUID() != owner.GetUID() || live.GetDeletionTimestamp() != nil || live.GetGeneration() != owner.GetGeneration() {
-		return nil, manager.Wait(cacheRecheck, "the cached owner is out of date")
+	if err := f.Confirm(ctx, owner); err != nil {
+		return nil, err
 	}
 	var adopted []D
 	for _, orphan := range orphans {
@@ -83,6 +82,18 @@ func (f *Family[O, D]) adopt(ctx context.Context, owner O, orphans []D) ([]D, er
 		adopted = append(adopted, written)
 	}
 	return adopted, nil
+}
+
+// Confirm reads the owner live, and fails unless it has the cached spec and is not being deleted.
+func (f *Family[O, D]) Confirm(ctx context.Context, owner O) error {
+	live, err := f.owner.Get(ctx, owner.GetNamespace(), owner.GetName())
+	if err != nil && !apierrors.IsNotFound(err) {
+		return fmt.Errorf("reading %s %s afresh: %w", f.owner.Kind.Kind, owner.GetName(), err)
+	}
+	if err != nil || live.GetUID() != owner.GetUID() || live.GetDeletionTimestamp() != nil || live.GetGeneration() != owner.GetGeneration() {
+		return manager.Wait(cacheRecheck, "the cached owner is out of date")
+	}
+	return nil
 }
 
 // relink replaces the dependent's references to the owner, if it is still as cached.

@@ -74,6 +74,11 @@ func (p *Pods[O]) CreateAll(ctx context.Context, owner O, count int, build func(
 }
 
 func (p *Pods[O]) create(ctx context.Context, owner O, a attempt) (*v1.Pod, error) {
+	if p.Prepare != nil {
+		if err := p.Prepare(ctx, owner, a.pod); err != nil {
+			return nil, err
+		}
+	}
 	pods := p.loop.Client.CoreV1().Pods(a.pod.Namespace)
 	stored, err := pods.Create(ctx, a.pod, metav1.CreateOptions{})
 	if apierrors.IsAlreadyExists(err) {
@@ -86,6 +91,8 @@ func (p *Pods[O]) create(ctx context.Context, owner O, a attempt) (*v1.Pod, erro
 			p.loop.Wrote(ctx, &found.Items[i])
 		}
 		return nil, errNameTaken
+	} else if err != nil && a.named {
+		return nil, err
 	} else if err != nil {
 		return nil, steady(err, a.pod)
 	}

@@ -60,6 +60,9 @@ type DependentKind[D Object] struct {
 // indexes, and so do not grow with the namespace, unless many orphans or templates share
 // a selector's first label.
 type Family[O, D Object] struct {
+	// Admits, if set during Setup, is a further test beside the selector's.
+	Admits func(O, D) bool
+
 	loop      *manager.Loop
 	owner     OwnerKind[O]
 	dependent DependentKind[D]

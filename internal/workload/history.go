@@ -28,6 +28,8 @@ const maxRevisionPrefix = 223
 type History[O Object] struct {
 	*Family[O, *appsv1.ControllerRevision]
 	cached appslisters.ControllerRevisionLister
+	// byName is set by NewStatefulHistory.
+	byName bool
 }
 
 // NewHistory is called during Setup.
@@ -39,7 +41,7 @@ func NewHistory[O Object](loop *manager.Loop, owner OwnerKind[O]) (*History[O], 
 			return loop.Client.AppsV1().ControllerRevisions(namespace)
 		},
 	})
-	return &History[O]{family, revisions.Lister()}, err
+	return &History[O]{Family: family, cached: revisions.Lister()}, err
 }
 
 // Revisions is an owner's history.
@@ -75,7 +77,7 @@ func (h *History[O]) Record(ctx context.Context, owner O, template *v1.PodTempla
 	for _, revision := range all {
 		if holds(revision, template) {
 			current = revision
-			result.Current.Insert(hashOf(revision))
+			result.Current.Insert(h.mark(revision))
 		}
 	}
 	result.old = slices.DeleteFunc(all, func(r *appsv1.ControllerRevision) bool { return r == current })
@@ -91,16 +93,17 @@ func (h *History[O]) Record(ctx context.Context, owner O, template *v1.PodTempla
 	if err != nil {
 		return Revisions{}, err
 	}
-	result.Hash = hashOf(current)
+	result.Hash = h.mark(current)
 	result.Current.Insert(result.Hash)
 	return result, nil
 }
 
 func (h *History[O]) create(ctx context.Context, owner O, template *v1.PodTemplateSpec, hash string, number int64) (*appsv1.ControllerRevision, error) {
+	label, hash := h.hashLabel(hash)
 	revision := &appsv1.ControllerRevision{
 		ObjectMeta: metav1.ObjectMeta{
 			Name:   fmt.Sprintf("%.*s-%s", maxRevisionPrefix, owner.GetName(), hash),
-			Labels: labels.Merge(template.Labels, labels.Set{appsv1.ControllerRevisionHashLabelKey: hash}),
+			Labels: labels.Merge(template.Labels, labels.Set{label: hash}),
 			// kubectl reads the cause of the change from these.
 			Annotations:     maps.Clone(owner.GetAnnotations()),
 			OwnerReferences: []metav1.OwnerReference{h.Reference(owner)},
@@ -153,7 +156,7 @@ func (h *History[O]) Prune(ctx context.Context, revisions Revisions, limit int, 
 		running.Insert(pod.Labels[appsv1.ControllerRevisionHashLabelKey])
 	}
 	for _, revision := range revisions.old {
-		if excess == 0 || running.Has(hashOf(revision)) {
+		if excess == 0 || running.Has(h.mark(revision)) {
 			continue
 		}
 		if excess--; revision.DeletionTimestamp != nil {
@@ -188,10 +191,16 @@ func restoringPatch(template *v1.PodTemplateSpec) ([]byte, error) {
 
 // holds is false for a revision that cannot be read.
 func holds(revision *appsv1.ControllerRevision, template *v1.PodTemplateSpec) bool {
+	held, err := templateIn(revision)
+	return err == nil && SameTemplate(held, template)
+}
+
+func templateIn(revision *appsv1.ControllerRevision) (*v1.PodTemplateSpec, error) {
 	var data struct {
 		Spec struct {
 			Template v1.PodTemplateSpec `json:"template"`
 		} `json:"spec"`
 	}
-	return json.Unmarshal(revision.Data.Raw, &data) == nil && SameTemplate(&data.Spec.Template, template)
+	err := json.Unmarshal(revision.Data.Raw, &data)
+	return &data.Spec.Template, err
 }

@@ -29,6 +29,8 @@ type Pods[O Object] struct {
 	// Spoiled, if set during Setup, describes any further change by admission that makes
 	// a new pod useless to its owner. It returns nothing for a good pod.
 	Spoiled func(sent, admitted *v1.Pod) string
+	// Prepare, if set during Setup, makes what a pod needs just before CreateAll makes the pod.
+	Prepare func(context.Context, O, *v1.Pod) error
 
 	troublesMu sync.Mutex
 	troubles   map[types.UID]*trouble

@@ -26,11 +26,13 @@ type attempt struct {
 	pod *v1.Pod
 	// again is set if an earlier attempt under this name got no answer.
 	again bool
+	// named is set if the owner chose the name.
+	named bool
 }
 
 func (t *trouble) name(pod *v1.Pod) attempt {
 	if pod.Name != "" {
-		return attempt{pod: pod}
+		return attempt{pod: pod, named: true}
 	}
 	node := TargetNode(pod)
 	waiting := t.unanswered[node]
@@ -51,7 +53,7 @@ func (t *trouble) note(a attempt, failure error) {
 	switch {
 	case errors.Is(failure, errAltered):
 		t.altered = true
-	case errors.Is(failure, errNameTaken), a.pod.GenerateName == "":
+	case errors.Is(failure, errNameTaken), a.named:
 	case a.again || !refused:
 		node := TargetNode(a.pod)
 		t.unanswered[node] = append(t.unanswered[node], a.pod.Name)

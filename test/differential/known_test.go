@@ -69,6 +69,13 @@ func byDesign() []difference {
 			values:    []string{".status.conditions(NamespaceDeletionDiscoveryFailure).message = Discovery failed for some groups, 1 failing: *stores.example.com/v1: *"},
 		},
 		{
+			name:      "a budget that cannot be worked out",
+			reason:    "Ours names the pod, its controller and the remedy.",
+			scenarios: []string{"budget-controllers"},
+			object:    "PodDisruptionBudget/*",
+			values:    []string{".status.conditions(DisruptionAllowed).message = *"},
+		},
+		{
 			name:      "overlapping selectors",
 			reason:    "Ours warns the later Deployment.",
 			scenarios: []string{"deployment-canary"},
@@ -97,6 +104,17 @@ func byChance() []difference {
 			name:   "lost race for Endpoints",
 			reason: "Stock records a Warning when it writes from a stale cache, and then tries again.",
 			object: "Event Warning FailedTo*Endpoint* from endpoint*",
+		},
+		{
+			name:   "lost race for a StatefulSet's claim or pod",
+			reason: "Stock records a Warning when it writes from a stale cache, and then tries again.",
+			object: "Event Warning Failed* from statefulset-controller *",
+		},
+		{
+			name:      "owner of a new claim",
+			reason:    "Stock sets it in a later update, which has an event if its cache was slow.",
+			scenarios: []string{"stateful-retention"},
+			object:    "Event Normal SuccessfulUpdate *",
 		},
 		{
 			name:   "lost race for a pod range",

@@ -104,6 +104,7 @@ func aliasesIn(h history) aliases {
 			hashes[text(o, "metadata.labels.pod-template-hash")] = describeTemplate(field(o, "spec.template"))
 		case "ControllerRevision":
 			hashes[text(o, "metadata.labels.controller-revision-hash")] = describeTemplate(field(o, "data.spec.template"))
+			hashes[wrap(o).GetLabels()["controller.kubernetes.io/hash"]] = describeTemplate(field(o, "data.spec.template"))
 		}
 	}
 	delete(hashes, "")

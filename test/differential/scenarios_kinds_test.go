@@ -30,7 +30,8 @@ func apiServices() schema.GroupVersionResource {
 func definitionOf(kind string) *unstructured.Unstructured {
 	return wrap(parse(fmt.Sprintf(`apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: %[2]s.example.com},
 		spec: {group: example.com, scope: Namespaced, names: {kind: %[1]s, plural: %[2]s},
-		versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]}`, kind, kinds()[kind].resource)))
+		versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}},
+		subresources: {scale: {specReplicasPath: .spec.replicas, statusReplicasPath: .status.replicas}}}]}`, kind, kinds()[kind].resource)))
 }
 
 // installLateKind does nothing if another scenario has come first.
