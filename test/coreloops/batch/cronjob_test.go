@@ -80,6 +80,14 @@ func TestCronJobsKeepToTheirPolicies(t *testing.T) {
 	s.WaitForEvent("allow", "MissingJob")
 	s.Eventually("a deleted run is not repeated", s.runs("allow", "allow-old"))
 
+	// The new time has passed since the last run, which is no reason to start another.
+	s.overdue("moved", batchv1.ForbidConcurrent)
+	s.WaitForEvent("moved", "JobAlreadyActive")
+	s.cronJobs.Edit("moved", func(cronJob *batchv1.CronJob) { cronJob.Spec.TimeZone = new("Asia/Kolkata") })
+	s.complete("moved-old", 0)
+	s.Eventually("nothing follows the old one", s.runs("moved"))
+	s.cronJobs.Delete("moved")
+
 	// Only a timer can start this one.
 	s.cronJobs.Create(&batchv1.CronJob{ObjectMeta: metav1.ObjectMeta{Name: "soon"}, Spec: batchv1.CronJobSpec{
 		Schedule: "@every 2s", JobTemplate: batchv1.JobTemplateSpec{Spec: jobOf("soon", "").Spec},

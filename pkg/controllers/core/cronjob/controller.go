@@ -2,6 +2,7 @@
 package cronjob
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -61,6 +62,7 @@ type controller struct {
 	jobsByOwner cacheindex.Index[*batchv1.Job]
 	namespaces  workload.Namespaces
 	reminders   *reminder.Recorder
+	edits       edits
 	worker      *manager.Worker[cache.ObjectName]
 }
 
@@ -69,13 +71,11 @@ func setup(loop *manager.Loop, concurrency int) error {
 	batch := loop.Informers.Batch().V1()
 	c := &controller{
 		loop: loop, cronJobs: batch.CronJobs().Lister(), namespaces: workload.NewNamespaces(loop),
-		reminders: reminder.New(loop.Events, clock.RealClock{}),
+		reminders: reminder.New(loop.Events, clock.RealClock{}), edits: edits{seen: map[cache.ObjectName]edition{}},
 	}
 	c.worker = manager.NewWorker(loop, manager.WorkerSpec[cache.ObjectName]{Name: "cronjob", Concurrency: concurrency, Sync: c.sync})
-	manager.Watch(loop, batch.CronJobs().Informer(), func(_, cronJob *batchv1.CronJob) {
-		if cronJob != nil {
-			c.worker.Add(cache.MetaObjectToName(cronJob))
-		}
+	manager.Watch(loop, batch.CronJobs().Informer(), func(before, after *batchv1.CronJob) {
+		c.worker.Add(cache.MetaObjectToName(cmp.Or(after, before)))
 	})
 	manager.Watch(loop, batch.Jobs().Informer(), func(before, after *batchv1.Job) {
 		for _, job := range []*batchv1.Job{before, after} {

@@ -46,7 +46,8 @@ type state struct {
 }
 
 // decide takes all the Jobs that the CronJob controls. Any other that its status lists is gone.
-func decide(cronJob *batchv1.CronJob, jobs []*batchv1.Job, now time.Time) *plan {
+// No run is started for a time before the schedule was edited.
+func decide(cronJob *batchv1.CronJob, jobs []*batchv1.Job, edited, now time.Time) *plan {
 	p := &plan{status: *cronJob.Status.DeepCopy()}
 	active := p.takeStock(cronJob, jobs, now)
 	if cronJob.DeletionTimestamp != nil {
@@ -65,13 +66,13 @@ func decide(cronJob *batchv1.CronJob, jobs []*batchv1.Job, now time.Time) *plan 
 		if namesZone(cronJob.Spec.Schedule) {
 			p.warn("UnsupportedSchedule", "spec.schedule names a time zone, which is no longer supported: move it to spec.timeZone")
 		}
-		p.follow(s, cronJob, active, now)
+		p.follow(s, cronJob, active, edited, now)
 	}
 	return p
 }
 
 // follow starts the latest run that is due, if it may. Any before that one are skipped.
-func (p *plan) follow(s schedule, cronJob *batchv1.CronJob, active []*batchv1.Job, now time.Time) {
+func (p *plan) follow(s schedule, cronJob *batchv1.CronJob, active []*batchv1.Job, edited, now time.Time) {
 	previous := p.status.LastScheduleTime
 	since := ptr.Deref(previous, cronJob.CreationTimestamp).Time
 	due, next := s.around(since, now)
@@ -79,7 +80,7 @@ func (p *plan) follow(s schedule, cronJob *batchv1.CronJob, active []*batchv1.Jo
 		p.warn("InvalidSchedule", "spec.schedule names no time that will come: check its day and month")
 	}
 	// An interval can be shorter than the minute that a name stands for.
-	if due.IsZero() || previous != nil && jobName(cronJob, due) == jobName(cronJob, previous.Time) {
+	if !due.After(edited) || previous != nil && jobName(cronJob, due) == jobName(cronJob, previous.Time) {
 		return
 	}
 	if limit := cronJob.Spec.StartingDeadlineSeconds; limit != nil {

@@ -1,6 +1,7 @@
 package cronjob
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -82,17 +83,18 @@ func TestPlans(t *testing.T) {
 	copied := runOf("12:00")
 	copied.Name = "by-hand"
 	for _, c := range []struct {
-		name, spec, last, active string
-		jobs                     jobs
-		deleted                  bool
-		want                     string
+		name, spec, last, active, edited string
+		jobs                             jobs
+		deleted                          bool
+		want                             string
 	}{
 		{name: "not due", last: "12:00", want: "last 12:00; wake 13:00"},
 		{name: "only the latest", last: "08:00", want: "last 08:00; start 12:00:00Z; wake 13:00"},
+		{name: "due before an edit", last: "08:00", edited: "12:01", want: "last 08:00; wake 13:00"},
 		{name: "many missed", want: "start 12:00:00Z; TooManyMissedTimes; wake 13:00"},
 		{name: "few within the deadline", spec: "startingDeadlineSeconds: 303", want: "start 12:00:00Z; wake 13:00"},
 		{name: "just too late", spec: "startingDeadlineSeconds: 302", want: "MissSchedule; wake 13:00"},
-		{name: "long too late", spec: "startingDeadlineSeconds: 300, schedule: '@daily'", want: "wake 00:00"},
+		{name: "long too late", spec: "startingDeadlineSeconds: 300, schedule: '0 1 * * *'", want: "wake 01:00"},
 		{name: "a huge deadline", spec: "startingDeadlineSeconds: 9223372036854775807", last: "11:00", want: "last 11:00; start 12:00:00Z; wake 13:00"},
 		{name: "an interval longer than the deadline", spec: "schedule: '@every 1h', startingDeadlineSeconds: 90", last: "11:04", want: "last 11:04; start 12:04:00Z; wake 13:04"},
 		{name: "one run a minute", spec: "schedule: '@every 1s'", last: "12:05", want: "last 12:05; wake 12:05"},
@@ -133,7 +135,7 @@ func TestPlans(t *testing.T) {
 		if c.deleted {
 			cronJob.DeletionTimestamp = &cronJob.CreationTimestamp
 		}
-		if got := describe(decide(cronJob, c.jobs, clockTime("12:05").Add(2*time.Second))); got != c.want {
+		if got := describe(decide(cronJob, c.jobs, clockTime(cmp.Or(c.edited, "00:00")), clockTime("12:05").Add(2*time.Second))); got != c.want {
 			t.Errorf("%s:\n got %s\nwant %s", c.name, got, c.want)
 		}
 	}
@@ -153,7 +155,7 @@ func TestNoRunStartsTwiceWhereverASyncIsCutOff(t *testing.T) {
 			if len(jobs) > 0 && rapid.Bool().Draw(t, "finish") {
 				jobs[len(jobs)-1].Status.Conditions = runOf("00:00", batchv1.JobComplete).Status.Conditions
 			}
-			p := decide(cronJob, jobs, now)
+			p := decide(cronJob, jobs, time.Time{}, now)
 			if p.start != nil {
 				remove(p.replace)
 				running := slices.ContainsFunc(jobs, func(job *batchv1.Job) bool { return job.Status.Conditions == nil })

@@ -32,6 +32,7 @@ const (
 func (c *controller) sync(ctx context.Context, name cache.ObjectName) error {
 	cronJob, _ := c.cronJobs.CronJobs(name.Namespace).Get(name.Name) // It fails only for one that is gone.
 	if cronJob == nil {
+		c.edits.forget(name)
 		return nil
 	} else if c.namespaces.Terminating(name.Namespace) {
 		return workload.AwaitNamespace()
@@ -40,7 +41,8 @@ func (c *controller) sync(ctx context.Context, name cache.ObjectName) error {
 	if err != nil {
 		return err
 	}
-	p := decide(cronJob, jobs, time.Now())
+	now := time.Now()
+	p := decide(cronJob, jobs, c.edits.note(cronJob, now), now)
 	if p.start != nil || len(p.prune) > 0 {
 		if err := c.confirm(ctx, cronJob); err != nil {
 			return err
