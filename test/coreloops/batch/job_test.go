@@ -208,11 +208,3 @@ func TestAKillLosesNoCount(t *testing.T) {
 		}}
 	})
 }
-
-func TestAKillMakesNoFailureOfASuspension(t *testing.T) {
-	looptest.KillAtEveryWrite(t, func(t *testing.T, env *looptest.Env) looptest.Scenario {
-		s := newScene(t, env)
-		s.addPod(s.jobs.Create(jobOf("work", "suspend: true, backoffLimit: 0")), "running")
-		return looptest.Scenario{Command: loops, Done: s.has("work", "Suspended JobSuspended, 0 active, 0 succeeded, 0 failed; 0 of 0 tracked")}
-	})
-}

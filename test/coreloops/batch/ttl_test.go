@@ -7,6 +7,7 @@ import (
 	"time"
 
 	batchv1 "k8s.io/api/batch/v1"
+	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tropopause/tropopause/internal/looptest"
@@ -21,9 +22,24 @@ func (s scene) expired(name string) func() error {
 func TestFinishedJobsExpire(t *testing.T) {
 	s := newScene(t, looptest.New(t))
 	const hour = elsewhere + "ttlSecondsAfterFinished: 3600"
-	for name, spec := range map[string]string{"soon": hour, "young": hour, "extended": hour, "kept": elsewhere, "running": elsewhere + "ttlSecondsAfterFinished: 0"} {
+	for name, spec := range map[string]string{
+		"soon": hour, "young": hour, "extended": hour, "failed": hour, "stopping": hour, "undated": hour, "kept": elsewhere,
+		"running": elsewhere + "ttlSecondsAfterFinished: 0", "longest": elsewhere + "ttlSecondsAfterFinished: 2147483647",
+	} {
 		s.jobs.Create(jobOf(name, spec))
 	}
+	longAgo := metav1.NewTime(time.Now().Add(-2 * time.Hour))
+	target := batchv1.JobCondition{Type: batchv1.JobFailureTarget, Status: v1.ConditionTrue, LastTransitionTime: longAgo}
+	for name, end := range map[string]batchv1.JobCondition{
+		"failed":   {Type: batchv1.JobFailed, Status: v1.ConditionTrue, LastTransitionTime: longAgo},
+		"stopping": {Type: batchv1.JobFailed, Status: v1.ConditionFalse, LastTransitionTime: longAgo},
+		"undated":  {Type: batchv1.JobFailed, Status: v1.ConditionTrue},
+	} {
+		s.jobs.EditStatus(name, func(job *batchv1.Job) {
+			job.Status = batchv1.JobStatus{StartTime: &longAgo, Conditions: []batchv1.JobCondition{target, end}}
+		})
+	}
+	s.complete("longest", 1000*time.Hour)
 	s.complete("young", time.Minute)
 	s.complete("kept", 1000*time.Hour)
 	s.complete("extended", 2*time.Hour)
@@ -43,8 +59,11 @@ func TestFinishedJobsExpire(t *testing.T) {
 
 	s.complete("soon", time.Hour-2*time.Second)
 	s.Eventually("its time runs out", s.expired("soon"))
+	s.Eventually("a failure expires too", s.expired("failed"))
+	p.WaitUntilHeldBack("default/undated", "has no lastTransitionTime")
+	s.jobs.Delete("undated")
 	p.AssertAtRest(0)
-	for _, name := range []string{"young", "extended", "kept", "running"} {
+	for _, name := range []string{"young", "extended", "kept", "running", "stopping", "longest"} {
 		if s.jobs.Get(name).DeletionTimestamp != nil {
 			t.Errorf("%s was deleted", name)
 		}
