@@ -3,12 +3,14 @@ package coremanager
 
 import (
 	"github.com/tropopause/tropopause/pkg/controllers/core/attachdetach"
+	"github.com/tropopause/tropopause/pkg/controllers/core/cronjob"
 	"github.com/tropopause/tropopause/pkg/controllers/core/daemonset"
 	"github.com/tropopause/tropopause/pkg/controllers/core/deployment"
 	"github.com/tropopause/tropopause/pkg/controllers/core/disruption"
 	"github.com/tropopause/tropopause/pkg/controllers/core/endpoints"
 	"github.com/tropopause/tropopause/pkg/controllers/core/endpointslice"
 	"github.com/tropopause/tropopause/pkg/controllers/core/garbagecollector"
+	"github.com/tropopause/tropopause/pkg/controllers/core/job"
 	"github.com/tropopause/tropopause/pkg/controllers/core/namespace"
 	"github.com/tropopause/tropopause/pkg/controllers/core/nodeipam"
 	"github.com/tropopause/tropopause/pkg/controllers/core/nodelifecycle"
@@ -22,6 +24,7 @@ import (
 	"github.com/tropopause/tropopause/pkg/controllers/core/serviceaccount"
 	"github.com/tropopause/tropopause/pkg/controllers/core/statefulset"
 	"github.com/tropopause/tropopause/pkg/controllers/core/tainteviction"
+	"github.com/tropopause/tropopause/pkg/controllers/core/ttlafterfinished"
 	"github.com/tropopause/tropopause/pkg/controllers/core/volumebinder"
 	"github.com/tropopause/tropopause/pkg/manager"
 )
@@ -54,6 +57,9 @@ func Declare() manager.Manager {
 			daemonset.Controller(),
 			statefulset.Controller(),
 			disruption.Controller(),
+			job.Controller(),
+			cronjob.Controller(),
+			ttlafterfinished.Controller(),
 		},
 		StockControllers: stockControllers(),
 		StockFlags:       stockFlags(),

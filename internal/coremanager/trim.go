@@ -5,8 +5,11 @@ import (
 	"reflect"
 	"sync/atomic"
 
+	batchv1 "k8s.io/api/batch/v1"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tropopause/tropopause/internal/workload"
 )
 
 // trimmer cuts Pods, Nodes and ConfigMaps down to what the loops read. It may see an object twice,
@@ -31,6 +34,10 @@ func (t *trimmer) trim(object any) {
 		if o.Name != "kube-root-ca.crt" {
 			o.Annotations, o.Data, o.BinaryData = nil, nil, nil
 		}
+	case *batchv1.Job:
+		if workload.JobEnd(o) != nil {
+			o.Spec.Template = v1.PodTemplateSpec{}
+		}
 	case *v1.Pod:
 		o.Annotations = trimPodAnnotations(o.Annotations)
 		o.Spec, o.Status = trimPodSpec(&o.Spec), trimPodStatus(&o.Status)
@@ -45,7 +52,10 @@ func (t *trimmer) trim(object any) {
 }
 
 func trimPodAnnotations(all map[string]string) (kept map[string]string) {
-	for _, key := range []string{v1.PodDeletionCost, v1.MirrorPodAnnotationKey} {
+	for _, key := range []string{
+		v1.PodDeletionCost, v1.MirrorPodAnnotationKey,
+		batchv1.JobCompletionIndexAnnotation, batchv1.JobIndexFailureCountAnnotation, batchv1.JobIndexIgnoredFailureCountAnnotation,
+	} {
 		if value, ok := all[key]; ok {
 			if kept == nil {
 				kept = map[string]string{}
@@ -91,6 +101,8 @@ func trimContainer(c *v1.Container) v1.Container {
 }
 
 func trimPodStatus(status *v1.PodStatus) v1.PodStatus {
+	finished := status.Phase == v1.PodSucceeded || status.Phase == v1.PodFailed
+	trimContainerStatus := func(c *v1.ContainerStatus) v1.ContainerStatus { return trimContainerStatus(c, finished) }
 	return v1.PodStatus{
 		ObservedGeneration:         status.ObservedGeneration,
 		Phase:                      status.Phase,
@@ -108,8 +120,8 @@ func trimPodStatus(status *v1.PodStatus) v1.PodStatus {
 }
 
 // trimContainerStatus keeps which state a container is in but not since when, so that
-// the statuses of healthy siblings are equal.
-func trimContainerStatus(c *v1.ContainerStatus) v1.ContainerStatus {
+// the statuses of healthy siblings are equal. A Job's backoff needs the times of a finished pod.
+func trimContainerStatus(c *v1.ContainerStatus, podFinished bool) v1.ContainerStatus {
 	kept := v1.ContainerStatus{
 		Name: c.Name, Ready: c.Ready, RestartCount: c.RestartCount,
 		Resources: c.Resources, AllocatedResources: c.AllocatedResources,
@@ -121,7 +133,10 @@ func trimContainerStatus(c *v1.ContainerStatus) v1.ContainerStatus {
 		kept.State.Running = &v1.ContainerStateRunning{}
 	}
 	if c.State.Terminated != nil {
-		kept.State.Terminated = &v1.ContainerStateTerminated{}
+		kept.State.Terminated = &v1.ContainerStateTerminated{ExitCode: c.State.Terminated.ExitCode}
+		if podFinished {
+			kept.State.Terminated.FinishedAt = c.State.Terminated.FinishedAt
+		}
 	}
 	return kept
 }

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	batchv1 "k8s.io/api/batch/v1"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -84,6 +85,16 @@ func TestOnlyTheRootCertificatesKeepTheirData(t *testing.T) {
 		configMap := &v1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name}, Data: map[string]string{"ca.crt": "text"}}
 		if Declare().Trim(configMap); len(configMap.Data) != want {
 			t.Errorf("%s has the data %v", name, configMap.Data)
+		}
+	}
+}
+
+func TestOnlyAnUnfinishedJobKeepsItsTemplate(t *testing.T) {
+	for condition, want := range map[batchv1.JobConditionType]int{batchv1.JobFailureTarget: 1, batchv1.JobFailed: 0} {
+		job := &batchv1.Job{Status: batchv1.JobStatus{Conditions: []batchv1.JobCondition{{Type: condition, Status: v1.ConditionTrue}}}}
+		job.Spec.Template.Spec = slimPod().Spec
+		if Declare().Trim(job); len(job.Spec.Template.Spec.Containers) != want {
+			t.Errorf("with %s it has the template %v", condition, job.Spec.Template)
 		}
 	}
 }

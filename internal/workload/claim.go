@@ -101,6 +101,13 @@ func (f *Family[O, D]) relink(ctx context.Context, owner O, dependent D, referen
 	changed := dependent.DeepCopyObject().(D)
 	others := slices.DeleteFunc(changed.GetOwnerReferences(), func(r metav1.OwnerReference) bool { return r.UID == owner.GetUID() })
 	changed.SetOwnerReferences(append(others, references...))
+	if f.Finalizer != "" {
+		finalizers := slices.DeleteFunc(changed.GetFinalizers(), func(name string) bool { return name == f.Finalizer })
+		if len(references) > 0 {
+			finalizers = append(finalizers, f.Finalizer)
+		}
+		changed.SetFinalizers(finalizers)
+	}
 	written, err := patch.Locked(ctx, f.dependent.Client(dependent.GetNamespace()), dependent, changed)
 	if err == nil {
 		f.loop.Wrote(ctx, written)

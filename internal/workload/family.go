@@ -62,6 +62,8 @@ type DependentKind[D Object] struct {
 type Family[O, D Object] struct {
 	// Admits, if set during Setup, is a further test beside the selector's.
 	Admits func(O, D) bool
+	// Finalizer, if set during Setup, is added on adoption and removed on release, in the same write.
+	Finalizer string
 
 	loop      *manager.Loop
 	owner     OwnerKind[O]

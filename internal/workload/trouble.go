@@ -14,7 +14,7 @@ import (
 
 // trouble is what an owner's earlier creates left behind.
 type trouble struct {
-	// unanswered holds, by target node, the names of pods whose creation may or may not
+	// unanswered holds, by slot, the names of pods whose creation may or may not
 	// have happened, or may yet. They are used again first, so the server refuses a double.
 	unanswered map[string][]string
 	// altered is set while admission makes the owner's pods useless to it.
@@ -30,19 +30,22 @@ type attempt struct {
 	named bool
 }
 
+// slotOf is the same for pods that may take each other's names. A Job's index is in the prefix.
+func slotOf(pod *v1.Pod) string { return pod.GenerateName + "/" + TargetNode(pod) }
+
 func (t *trouble) name(pod *v1.Pod) attempt {
 	if pod.Name != "" {
 		return attempt{pod: pod, named: true}
 	}
-	node := TargetNode(pod)
-	waiting := t.unanswered[node]
+	slot := slotOf(pod)
+	waiting := t.unanswered[slot]
 	if len(waiting) == 0 {
 		pod.Name = names.SimpleNameGenerator.GenerateName(pod.GenerateName)
 		return attempt{pod: pod}
 	}
-	pod.Name, t.unanswered[node] = waiting[0], waiting[1:]
+	pod.Name, t.unanswered[slot] = waiting[0], waiting[1:]
 	if len(waiting) == 1 {
-		delete(t.unanswered, node)
+		delete(t.unanswered, slot)
 	}
 	return attempt{pod: pod, again: true}
 }
@@ -55,8 +58,8 @@ func (t *trouble) note(a attempt, failure error) {
 		t.altered = true
 	case errors.Is(failure, errNameTaken), a.named:
 	case a.again || !refused:
-		node := TargetNode(a.pod)
-		t.unanswered[node] = append(t.unanswered[node], a.pod.Name)
+		slot := slotOf(a.pod)
+		t.unanswered[slot] = append(t.unanswered[slot], a.pod.Name)
 	}
 }
 
@@ -78,12 +81,12 @@ func (p *Pods[O]) keepTrouble(owner O, past *trouble) {
 
 // settle drops the names of pods that exist.
 func (t *trouble) settle(pods []*v1.Pod) {
-	for node, waiting := range t.unanswered {
-		t.unanswered[node] = slices.DeleteFunc(waiting, func(name string) bool {
+	for slot, waiting := range t.unanswered {
+		t.unanswered[slot] = slices.DeleteFunc(waiting, func(name string) bool {
 			return slices.ContainsFunc(pods, func(pod *v1.Pod) bool { return pod.Name == name })
 		})
-		if len(t.unanswered[node]) == 0 {
-			delete(t.unanswered, node)
+		if len(t.unanswered[slot]) == 0 {
+			delete(t.unanswered, slot)
 		}
 	}
 }

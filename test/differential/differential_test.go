@@ -53,7 +53,8 @@ type scenario struct {
 // written has those that wait longest first.
 func written() []scenario {
 	return slices.Concat(kindScenarios(), namespaceScenarios(), collectorScenarios(), deploymentScenarios(), daemonScenarios(), takeoverScenarios(),
-		serviceScenarios(), nodeScenarios(), volumeScenarios(), replicaScenarios(), statefulScenarios(), budgetScenarios())
+		serviceScenarios(), nodeScenarios(), volumeScenarios(), replicaScenarios(), statefulScenarios(), budgetScenarios(),
+		jobScenarios(), cronJobScenarios())
 }
 
 func loopsOf(scenarios []scenario) (loops []string) {

@@ -55,7 +55,8 @@ func (r *run) unmet(histories [2]history) error {
 	for i, c := range r.clusters {
 		objects := histories[i].end()
 		for ref, o := range objects {
-			if field(o, "spec.template") != nil && !isDeleted(o) && number(o, "status.observedGeneration") != number(o, "metadata.generation") {
+			// A Job does not say which generation it has seen.
+			if field(o, "spec.template") != nil && text(o, "kind") != "Job" && !isDeleted(o) && number(o, "status.observedGeneration") != number(o, "metadata.generation") {
 				errs = append(errs, fmt.Errorf("under %s, the status of %s is out of date", c.manager(), ref))
 			}
 		}

@@ -122,6 +122,18 @@ func byChance() []difference {
 			object: "Event Normal CIDRAssignmentFailed *",
 		},
 		{
+			name:      "a Job that its CronJob has just deleted",
+			reason:    "Stock reports it as missing if its cache of CronJobs lags.",
+			scenarios: []string{"cronjob-history", "cronjob-replace"},
+			object:    "Event Normal MissingJob *",
+		},
+		{
+			name:      "a Job that its CronJob has just replaced",
+			reason:    "Stock looks for it again if both its caches lag.",
+			scenarios: []string{"cronjob-replace"},
+			object:    "Event Warning FailedGet *",
+		},
+		{
 			name:   "trigger time",
 			reason: "It is left out of a write that no pod or Service caused, and such a write may come last.",
 			object: "Endpoint*",
