@@ -2,6 +2,7 @@ package autoscaler
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -17,6 +18,8 @@ import (
 
 // discoveryLife is how long an answer from discovery serves for what it has.
 const discoveryLife = 30 * time.Second
+
+var errUnserved = errors.New("the kind is not served")
 
 // apis finds where targets and metrics are served.
 type apis struct {
@@ -52,7 +55,7 @@ func (a *apis) resourcesOf(ctx context.Context, ref autoscalingv2.CrossVersionOb
 	return lookUp(ctx, a, func(mapping *kinds.Mapping) (resources []schema.GroupVersionResource, _ error) {
 		found, err := mapping.RESTMappings(api.WithKind(ref.Kind).GroupKind())
 		if err != nil || len(found) == 0 {
-			return nil, fmt.Errorf("no kind %q is served in the API group %q: check the kind and apiVersion, and that the API is up", ref.Kind, api.Group)
+			return nil, fmt.Errorf("%w in the API group %q: check the kind and apiVersion, and that the API is up", errUnserved, api.Group)
 		}
 		for _, m := range found {
 			resources = append(resources, m.Resource)

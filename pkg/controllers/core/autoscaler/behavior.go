@@ -94,8 +94,9 @@ func (s *situation) floor(h *history) int32 {
 		return 0
 	}
 	return count(float64(s.current) - allowance(s.spec.Behavior.ScaleDown, func(p autoscalingv2.HPAScalingPolicy) float64 {
-		// Pods are not removed on the guess that an earlier manager removed none.
-		if h.unknownChange.After(s.periodStart(p)) {
+		// Pods are not removed on the guess that an earlier manager removed none, nor
+		// before there is a status from which a later one could tell that this one did.
+		if s.unreported || h.unknownChange.After(s.periodStart(p)) {
 			return 0
 		}
 		added := h.netChange(s.periodStart(p))

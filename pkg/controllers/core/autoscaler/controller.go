@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"reflect"
 	"sync"
 	"time"
 
@@ -14,7 +15,6 @@ import (
 	autoscalingv2 "k8s.io/api/autoscaling/v2"
 	v1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	autoscalinglisters "k8s.io/client-go/listers/autoscaling/v2"
 	"k8s.io/client-go/tools/cache"
@@ -132,9 +132,14 @@ func (o *options) setup(_ context.Context, loop *manager.Loop) error {
 	manager.Watch(loop, autoscalers.Informer(), func(before, after *autoscaler) {
 		if after == nil {
 			c.worker.Add(cache.MetaObjectToName(before))
-		} else if before == nil || !equality.Semantic.DeepEqual(before.Spec, after.Spec) {
+		} else if before == nil || !sameSpec(before, after) {
 			c.worker.Add(cache.MetaObjectToName(after))
 		}
 	})
 	return errors.Join(targetsErr, metersErr)
+}
+
+// sameSpec does no arithmetic, which takes very long on a quantity such as 1e999999999.
+func sameSpec(a, b *autoscaler) bool {
+	return a.UID == b.UID && (a.ResourceVersion == b.ResourceVersion || reflect.DeepEqual(a.Spec, b.Spec))
 }

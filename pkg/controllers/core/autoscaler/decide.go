@@ -15,6 +15,8 @@ type situation struct {
 	spec *autoscalingv2.HorizontalPodAutoscalerSpec
 	// current and existing are the replicas in the spec and the status of the target's scale.
 	current, existing int32
+	// unreported is set until the autoscaler has a status.
+	unreported bool
 
 	// The rest is observed only if needsMetrics. Unselectable stands in for the other two.
 	unselectable *problem
@@ -67,8 +69,8 @@ func (s *situation) decide(h *history) plan {
 	case s.current < s.minReplicas():
 		p.replicas, p.why = s.minReplicas(), "the count was below spec.minReplicas"
 	case s.unselectable != nil:
-		p.problems = append(p.problems, *s.unselectable)
-		p.giveUp(*s.unselectable)
+		p.problems = []problem{*s.unselectable}
+		p.giveUp()
 	default:
 		s.followMetrics(&p, h)
 	}
@@ -93,13 +95,12 @@ func (s *situation) followMetrics(p *plan, h *history) {
 			leader, recommended = src, proposed.replicas
 		}
 	}
-	switch {
-	case len(s.spec.Metrics) == 0:
-		p.giveUp(problem{source{}.failureReason(), fmt.Errorf("%w: add an entry to spec.metrics", errSpec)})
-		return
-	case len(p.problems) > 0 && recommended < s.current:
-		// The metric that failed may be the one that needs the pods.
-		p.giveUp(p.problems[0])
+	if len(s.spec.Metrics) == 0 {
+		p.problems = []problem{{source{}.failureReason(), fmt.Errorf("%w: add an entry to spec.metrics", errSpec)}}
+	}
+	// A metric that failed may be the one that needs the pods.
+	if len(p.problems) > 0 && recommended < s.current {
+		p.giveUp()
 		return
 	}
 
@@ -116,10 +117,12 @@ func (s *situation) followMetrics(p *plan, h *history) {
 	p.conditions = append(p.conditions, following(leader), standard(next.stabilized), standard(next.limited))
 }
 
-func (p *plan) giveUp(cause problem) {
+// giveUp blames the first of the plan's problems.
+func (p *plan) giveUp() {
+	cause := p.problems[0]
 	p.undecided = true
 	p.conditions = append(p.conditions, failing(autoscalingv2.ScalingActive, cause))
-	p.problems = append(p.problems, problem{reasonNoCount, fmt.Errorf("the replica count is left as it is: %w", cause.err)})
+	p.problems = append(p.problems, problem{reasonNoCount, fmt.Errorf("the replica count is left as it is, because of %s", cause.reason)})
 }
 
 // abandon is for a change that could not be made.

@@ -98,7 +98,7 @@ func (m *meters) ofPods(ctx context.Context, namespace string, metric autoscalin
 func (m *meters) ofObject(ctx context.Context, namespace string, metric autoscalingv2.MetricIdentifier, object autoscalingv2.CrossVersionObjectReference) (float64, error) {
 	resources, err := m.apis.resourcesOf(ctx, object)
 	if err != nil {
-		return 0, fmt.Errorf("describedObject: %w", err)
+		return 0, err
 	}
 	values, err := m.custom(ctx, namespace, metric, func(r *rest.Request) *rest.Request {
 		resource := resources[0].GroupResource().String()

@@ -5,6 +5,7 @@ import (
 
 	autoscalingv2 "k8s.io/api/autoscaling/v2"
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 )
 
 // source is one entry of spec.metrics, whichever of the five types it has.
@@ -61,6 +62,9 @@ func (s source) failureReason() string {
 }
 
 func (s source) status(current autoscalingv2.MetricValueStatus) autoscalingv2.MetricStatus {
+	if s.resource == v1.ResourceMemory && current.AverageValue != nil {
+		current.AverageValue = resource.NewMilliQuantity(current.AverageValue.MilliValue(), resource.BinarySI)
+	}
 	status := autoscalingv2.MetricStatus{Type: s.kind}
 	switch s.kind {
 	case autoscalingv2.ResourceMetricSourceType:

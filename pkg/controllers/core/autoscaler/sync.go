@@ -10,7 +10,6 @@ import (
 
 	autoscalingv2 "k8s.io/api/autoscaling/v2"
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -40,7 +39,10 @@ func (c *controller) sync(ctx context.Context, key cache.ObjectName) error {
 		return err
 	}
 
-	s := &situation{tuning: c.tuning, spec: &a.Spec, current: replicasIn(t.scale, "spec"), existing: replicasIn(t.scale, "status")}
+	s := &situation{
+		tuning: c.tuning, spec: &a.Spec, unreported: len(a.Status.Conditions) == 0,
+		current: replicasIn(t.scale, "spec"), existing: replicasIn(t.scale, "status"),
+	}
 	selector, err := c.observe(ctx, a, t, s)
 	if err != nil {
 		return err
@@ -73,7 +75,8 @@ func (c *controller) sync(ctx context.Context, key cache.ObjectName) error {
 
 func (c *controller) reportNoTarget(ctx context.Context, a *autoscaler, cause error) error {
 	// Through an outage, the autoscaler keeps its claim to the pods.
-	if key := cache.MetaObjectToName(a); apierrors.IsNotFound(cause) || errors.Is(cause, errSpec) || !c.census.knows(key) {
+	absent := apierrors.IsNotFound(cause) || errors.Is(cause, errUnserved) || errors.Is(cause, errSpec)
+	if key := cache.MetaObjectToName(a); absent || !c.census.knows(key) {
 		c.census.claim(key, nil)
 	}
 	status := a.Status
@@ -155,7 +158,7 @@ func (c *controller) plan(ctx context.Context, a *autoscaler, s *situation, sele
 func (c *controller) rescale(ctx context.Context, a *autoscaler, t *target, s *situation, p *plan, h *history) error {
 	live, err := c.loop.Client.AutoscalingV2().HorizontalPodAutoscalers(a.Namespace).Get(ctx, a.Name, metav1.GetOptions{})
 	switch {
-	case apierrors.IsNotFound(err), err == nil && (live.UID != a.UID || !equality.Semantic.DeepEqual(live.Spec, a.Spec)):
+	case apierrors.IsNotFound(err), err == nil && !sameSpec(live, a):
 		return errOutdated
 	case err != nil:
 		return err

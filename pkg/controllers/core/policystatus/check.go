@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -37,13 +38,14 @@ func check(policy *admissionv1.ValidatingAdmissionPolicy, mapping *kinds.Mapping
 	return findings{warnings: warnings, unpublished: w.unpublished}, w.failure
 }
 
-// names leaves wildcards out, as the checker does.
+// names leaves wildcards and subresources out, as the checker does.
 func names(policy *admissionv1.ValidatingAdmissionPolicy, api schema.GroupVersion) bool {
 	if params := policy.Spec.ParamKind; params != nil && params.APIVersion == api.String() {
 		return true
 	}
 	return policy.Spec.MatchConstraints != nil && slices.ContainsFunc(policy.Spec.MatchConstraints.ResourceRules, func(rule admissionv1.NamedRuleWithOperations) bool {
-		return slices.Contains(rule.APIGroups, api.Group) && slices.Contains(rule.APIVersions, api.Version) && !slices.Contains(rule.Resources, "*")
+		return slices.Contains(rule.APIGroups, api.Group) && slices.Contains(rule.APIVersions, api.Version) &&
+			slices.ContainsFunc(rule.Resources, func(resource string) bool { return !strings.ContainsAny(resource, "*/") })
 	})
 }
 

@@ -3,6 +3,7 @@
 package policystatus
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync"
@@ -69,12 +70,11 @@ func setup(loop *manager.Loop, concurrency int) {
 		Name: "validatingadmissionpolicy-status", Concurrency: concurrency, MinBackoff: time.Second, Sync: c.sync,
 	})
 	manager.Watch(loop, policies.Informer(), func(before, after *admissionv1.ValidatingAdmissionPolicy) {
-		if after == nil {
-			after = before
-		} else if before != nil && before.Generation != after.Generation {
-			c.waitingSince.Delete(after.Name)
+		name := cmp.Or(after, before).Name
+		if before == nil || after == nil || before.Generation != after.Generation {
+			c.waitingSince.Delete(name)
 		}
-		worker.Add(after.Name)
+		worker.Add(name)
 	})
 }
 
