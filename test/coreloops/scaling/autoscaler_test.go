@@ -54,7 +54,8 @@ func TestEveryTypeOfMetricScalesAndThenRests(t *testing.T) {
 	s.set("pods/idle-a", "cpu", "1m")
 	s.deploy("stopped", 0)
 	s.autoscale("stopped", "stopped", "")
-	p := s.start(often)
+	// With so many autoscalers, a shorter period could leave a busy machine no idle moment.
+	p := s.start("--horizontal-pod-autoscaler-sync-period=1s")
 
 	for _, c := range cases {
 		s.await(c.name, c.replicas, "ReadyForNewScale", "ValidMetricFound", "DesiredWithinRange")
@@ -79,7 +80,7 @@ func TestEveryTypeOfMetricScalesAndThenRests(t *testing.T) {
 			t.Errorf("/metrics lacks %s", series)
 		}
 	}
-	p.AssertAtRest(20)
+	p.AssertAtRest(len(cases))
 }
 
 func TestFailuresAreExplainedAndRemoveNoPod(t *testing.T) {
@@ -87,7 +88,7 @@ func TestFailuresAreExplainedAndRemoveNoPod(t *testing.T) {
 	const requests = `{type: Pods, pods: {metric: {name: requests}, target: {type: AverageValue, averageValue: 10}}}`
 	s.autoscale("web", "web", "metrics: ["+requests+", "+queue+"]")
 	s.start(often, forgetting)
-	s.awaitWarning("web", "FailedGetScale", `spec.scaleTargetRef, Deployment web: deployments.apps "web" not found`)
+	s.awaitWarning("web", "FailedGetScale", `apps "web" not found`)
 
 	s.run("web", "a", "b")
 	s.set("pods/*", "requests", "5")

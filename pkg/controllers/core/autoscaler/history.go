@@ -55,11 +55,13 @@ func newHistory(a *autoscaler, current int32, now time.Time) *history {
 
 // recommend keeps a recommendation for as long as a window can reach it.
 func (h *history) recommend(e entry, window time.Duration) {
-	h.recommendations = append(dropOlder(h.recommendations, e.at.Add(-window)), e)
+	h.recommendations = dropOlder(h.recommendations, e.at.Add(-window))
+	h.recommendations = append(h.recommendations, e)
 }
 
 func (h *history) resized(r resize) {
-	h.changes = append(dropOlder(h.changes, r.at.Add(-longestPeriod)), entry{r.at, r.to - r.from})
+	h.changes = dropOlder(h.changes, r.at.Add(-longestPeriod))
+	h.changes = append(h.changes, entry{r.at, r.to - r.from})
 	h.lastScaled = r.at
 }
 

@@ -182,10 +182,10 @@ func (c *controller) writeStatus(ctx context.Context, a *autoscaler, status auto
 	if sameMeaning(a.Status, status) {
 		return nil
 	}
-	updated := *a
+	updated := a.DeepCopy()
 	updated.Status = status
-	// The stock role allows no patch. The client writes to what it encodes, hence the copy.
-	written, err := c.loop.Client.AutoscalingV2().HorizontalPodAutoscalers(a.Namespace).UpdateStatus(ctx, updated.DeepCopy(), metav1.UpdateOptions{})
+	// The stock role allows no patch.
+	written, err := c.loop.Client.AutoscalingV2().HorizontalPodAutoscalers(a.Namespace).UpdateStatus(ctx, updated, metav1.UpdateOptions{})
 	switch {
 	case apierrors.IsConflict(err), apierrors.IsNotFound(err):
 		// The next period will do. A retry at once could scale twice on one measurement.
