@@ -3,6 +3,7 @@ package coremanager
 
 import (
 	"github.com/tropopause/tropopause/pkg/controllers/core/attachdetach"
+	"github.com/tropopause/tropopause/pkg/controllers/core/autoscaler"
 	"github.com/tropopause/tropopause/pkg/controllers/core/cronjob"
 	"github.com/tropopause/tropopause/pkg/controllers/core/daemonset"
 	"github.com/tropopause/tropopause/pkg/controllers/core/deployment"
@@ -15,6 +16,7 @@ import (
 	"github.com/tropopause/tropopause/pkg/controllers/core/nodeipam"
 	"github.com/tropopause/tropopause/pkg/controllers/core/nodelifecycle"
 	"github.com/tropopause/tropopause/pkg/controllers/core/podgc"
+	"github.com/tropopause/tropopause/pkg/controllers/core/policystatus"
 	"github.com/tropopause/tropopause/pkg/controllers/core/pvcprotection"
 	"github.com/tropopause/tropopause/pkg/controllers/core/pvprotection"
 	"github.com/tropopause/tropopause/pkg/controllers/core/replicaset"
@@ -60,6 +62,8 @@ func Declare() manager.Manager {
 			job.Controller(),
 			cronjob.Controller(),
 			ttlafterfinished.Controller(),
+			autoscaler.Controller(),
+			policystatus.Controller(),
 		},
 		StockControllers: stockControllers(),
 		StockFlags:       stockFlags(),

@@ -110,6 +110,7 @@ func trimPodStatus(status *v1.PodStatus) v1.PodStatus {
 		Conditions:                 each(status.Conditions, func(c *v1.PodCondition) v1.PodCondition { return *c }),
 		PodIP:                      status.PodIP,
 		PodIPs:                     status.PodIPs,
+		StartTime:                  status.StartTime,
 		QOSClass:                   status.QOSClass,
 		AllocatedResources:         status.AllocatedResources,
 		Resources:                  status.Resources,

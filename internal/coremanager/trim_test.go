@@ -46,6 +46,7 @@ func slimPod() *v1.Pod {
 		},
 		Status: v1.PodStatus{
 			Phase: v1.PodRunning, PodIP: "10.0.0.2", PodIPs: []v1.PodIP{{IP: "10.0.0.2"}},
+			StartTime:                  new(metav1.Unix(1, 0)),
 			Conditions:                 []v1.PodCondition{{Type: v1.PodReady, Status: v1.ConditionFalse, Message: "why"}},
 			InitContainerStatuses:      status(v1.ContainerState{Terminated: &v1.ContainerStateTerminated{}}),
 			ContainerStatuses:          status(v1.ContainerState{Running: &v1.ContainerStateRunning{}}),

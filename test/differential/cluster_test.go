@@ -17,6 +17,7 @@ import (
 	"github.com/tropopause/tropopause/internal/coremanager"
 	"github.com/tropopause/tropopause/internal/kubelettest"
 	"github.com/tropopause/tropopause/internal/looptest"
+	"github.com/tropopause/tropopause/internal/metricstest"
 	"github.com/tropopause/tropopause/pkg/manager"
 )
 
@@ -29,6 +30,7 @@ type cluster struct {
 	*recorder
 	objects  dynamic.Interface
 	kubelets *kubelettest.Kubelets
+	metrics  *metricstest.Server
 	ca       string
 	// installed is done once lateKind is served and recorded.
 	installed sync.Once
@@ -43,6 +45,7 @@ func newCluster(t *testing.T, env *looptest.Env) *cluster {
 		Env:      env,
 		objects:  looptest.Must(dynamic.NewForConfig(env.Config))(t),
 		kubelets: kubelettest.Start(t, env.Client),
+		metrics:  metricstest.Start(t, env, metricstest.Resource, metricstest.Custom, metricstest.External),
 		ca:       string(looptest.Must(os.ReadFile(env.ControlPlane.CAFile()))(t)),
 	}
 	// Stock looks for new kinds only every 30 seconds, so this one comes first.
@@ -65,6 +68,7 @@ func (c *cluster) flags(more []string) []string {
 		"--root-ca-file=" + c.ControlPlane.CAFile(),
 		"--allocate-node-cidrs", "--cluster-cidr=10.128.0.0/12,fd00:128::/52", "--service-cluster-ip-range=10.96.0.0/16,fd00:96::/112",
 		"--node-monitor-period=500ms", "--node-monitor-grace-period=24h", "--node-startup-grace-period=2s", "--node-eviction-rate=100",
+		"--horizontal-pod-autoscaler-sync-period=500ms", "--horizontal-pod-autoscaler-downscale-stabilization=500ms",
 	}, more...)
 }
 

@@ -54,7 +54,8 @@ type scenario struct {
 func written() []scenario {
 	return slices.Concat(kindScenarios(), namespaceScenarios(), collectorScenarios(), deploymentScenarios(), daemonScenarios(), takeoverScenarios(),
 		serviceScenarios(), nodeScenarios(), volumeScenarios(), replicaScenarios(), statefulScenarios(), budgetScenarios(),
-		jobScenarios(), cronJobScenarios())
+		jobScenarios(), cronJobScenarios(),
+		scalingScenarios())
 }
 
 func loopsOf(scenarios []scenario) (loops []string) {

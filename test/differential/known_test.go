@@ -37,6 +37,7 @@ func shownBy(scenario string, first, second state) (names []string) {
 // byDesign must each show in some scenario, so that none outlives its cause.
 func byDesign() []difference {
 	return []difference{
+		autoscalerWording(),
 		{
 			name:   "description of the root CA",
 			reason: "Ours is in its own words.",
@@ -94,6 +95,7 @@ func byDesign() []difference {
 // byChance are those in which stock also differs from itself.
 func byChance() []difference {
 	return []difference{
+		autoscalerStatusRace(),
 		{
 			name:      "eviction of a pod that is going",
 			reason:    "Stock evicts a pod that is already terminating, unless its collector comes first.",

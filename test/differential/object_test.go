@@ -53,6 +53,9 @@ func kinds() map[string]kind {
 		"StorageClass":          {"storage.k8s.io/v1", "storageclasses", false},
 		"VolumeAttachment":      {"storage.k8s.io/v1", "volumeattachments", false},
 		"Widget":                {"example.com/v1", "widgets", true},
+
+		"HorizontalPodAutoscaler":   {"autoscaling/v2", "horizontalpodautoscalers", true},
+		"ValidatingAdmissionPolicy": {"admissionregistration.k8s.io/v1", "validatingadmissionpolicies", false},
 	}
 }
 
