@@ -1,0 +1,39 @@
+// Package live reads from the API server what a cache cannot prove: that a thing is absent.
+package live
+
+import (
+	"context"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/tools/pager"
+)
+
+// Get returns nil, and no error, only if the API server itself says that there is no such
+// object. A bare 404, such as a proxy's, is an error.
+func Get[T any](ctx context.Context, get func(context.Context, string, metav1.GetOptions) (*T, error), name string) (*T, error) {
+	object, err := get(ctx, name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	return object, nil
+}
+
+// Any reports whether some object that has the labels matches. It lists a page at a time,
+// so that a long list is never in memory whole.
+func Any[T, List runtime.Object](
+	ctx context.Context, list func(context.Context, metav1.ListOptions) (List, error), labels string, matches func(T) bool,
+) (found bool, err error) {
+	pages := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+		return list(ctx, options)
+	})
+	pages.PageBufferSize = 0
+	err = pages.EachListItem(ctx, metav1.ListOptions{LabelSelector: labels}, func(object runtime.Object) error {
+		found = found || matches(object.(T))
+		return nil
+	})
+	return found, err
+}
