@@ -224,8 +224,9 @@ func deviceScenarios() []scenario {
 				r.create("Pod/"+name, pod("web"), sharing)
 				r.expect(reserved(shared, name), has("Pod/"+name, ready))
 			}
-			r.patch("Pod/a", inPhase("Succeeded"), "status")
-			r.expect(are(0, shared, `status: {reservedFor: [{name: a}]}`), reserved(shared, "b"))
+			// For a pod that had merely finished, stock might make the reservation again.
+			r.delete("Pod/a")
+			r.expect(gone("Pod/a"), are(0, shared, `status: {reservedFor: [{name: a}]}`), reserved(shared, "b"))
 		}, afterTakeover: func(r *run) {
 			r.delete("Pod/b")
 			r.expect(has(shared, free))

@@ -13,13 +13,16 @@ import (
 	v1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	"k8s.io/utils/clock"
 
 	"github.com/tropopause/tropopause/internal/access"
 	"github.com/tropopause/tropopause/internal/cacheindex"
+	"github.com/tropopause/tropopause/internal/mirroring"
 	"github.com/tropopause/tropopause/internal/reminder"
 	"github.com/tropopause/tropopause/internal/servicepods"
 	"github.com/tropopause/tropopause/pkg/manager"
@@ -117,13 +120,17 @@ func (o *options) setup(_ context.Context, loop *manager.Loop) error {
 	})
 }
 
-// sourceOf names the Endpoints and Service of a slice that is this loop's to manage. The slice may be nil.
+// mirrored is false if either is nil. A Service with a selector has the other loop's slices.
+func mirrored(endpoints *v1.Endpoints, service *v1.Service) bool {
+	return endpoints != nil && handWritten(service) && endpoints.Labels[discoveryv1.LabelSkipMirror] != "true" &&
+		!metav1.HasAnnotation(endpoints.ObjectMeta, resourcelock.LeaderElectionRecordAnnotationKey)
+}
+
+func handWritten(service *v1.Service) bool { return service != nil && service.Spec.Selector == nil }
+
 func sourceOf(slice *discoveryv1.EndpointSlice) (cache.ObjectName, bool) {
-	if slice == nil || slice.Labels[discoveryv1.LabelManagedBy] != managedBy {
-		return cache.ObjectName{}, false
-	}
-	name := slice.Labels[discoveryv1.LabelServiceName]
-	return cache.NewObjectName(slice.Namespace, name), name != ""
+	name, ok := mirroring.SourceOf(slice)
+	return cache.NamespacedNameAsObjectName(name), ok
 }
 
 // endpointsChanged passes over nearly every change, since most Endpoints follow a selector.

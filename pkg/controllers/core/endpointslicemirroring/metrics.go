@@ -7,6 +7,8 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/component-base/metrics"
 	"k8s.io/component-base/metrics/legacyregistry"
+
+	"github.com/tropopause/tropopause/internal/mirroring"
 )
 
 const subsystem = "endpoint_slice_mirroring_controller"
@@ -47,30 +49,30 @@ func gauge(name, help string) *metrics.Gauge {
 type tally struct{ endpoints, desired, planned int }
 
 // measure observes one sync, and returns its share.
-func measure(l layout, existing []*discoveryv1.EndpointSlice, p plan) tally {
-	share := tally{desired: len(l.slices), planned: len(existing) + len(p.create) - len(p.remove)}
+func measure(l mirroring.Layout, existing []*discoveryv1.EndpointSlice, p mirroring.Plan) tally {
+	share := tally{desired: len(l.Slices), planned: len(existing) + len(p.Create) - len(p.Remove)}
 	before := map[string][]discoveryv1.Endpoint{}
 	for _, slice := range existing {
 		before[slice.Name] = slice.Endpoints
 	}
-	var sum changes
-	for _, slice := range l.slices {
+	var sum mirroring.Changes
+	for _, slice := range l.Slices {
 		share.endpoints += len(slice.Endpoints)
 	}
-	for _, slice := range p.create {
-		sum.added += len(slice.Endpoints)
+	for _, slice := range p.Create {
+		sum.Added += len(slice.Endpoints)
 	}
-	for _, slice := range p.update {
-		c := turnover(before[slice.Name], slice.Endpoints)
-		sum = changes{sum.added + c.added, sum.updated + c.updated, sum.removed + c.removed}
+	for _, slice := range p.Update {
+		c := mirroring.Turnover(before[slice.Name], slice.Endpoints)
+		sum.Added, sum.Updated, sum.Removed = sum.Added+c.Added, sum.Updated+c.Updated, sum.Removed+c.Removed
 	}
-	for _, slice := range p.remove {
-		sum.removed += len(slice.Endpoints)
+	for _, slice := range p.Remove {
+		sum.Removed += len(slice.Endpoints)
 	}
-	addedPerSync.Observe(float64(sum.added))
-	updatedPerSync.Observe(float64(sum.updated))
-	removedPerSync.Observe(float64(sum.removed))
-	skippedPerSync.Observe(float64(l.invalid + l.excess))
+	addedPerSync.Observe(float64(sum.Added))
+	updatedPerSync.Observe(float64(sum.Updated))
+	removedPerSync.Observe(float64(sum.Removed))
+	skippedPerSync.Observe(float64(l.Invalid + l.Excess))
 	return share
 }
 

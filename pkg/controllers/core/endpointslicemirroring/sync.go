@@ -14,6 +14,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/tropopause/tropopause/internal/live"
+	"github.com/tropopause/tropopause/internal/mirroring"
 	"github.com/tropopause/tropopause/internal/reminder"
 	"github.com/tropopause/tropopause/internal/workload"
 	"github.com/tropopause/tropopause/pkg/manager"
@@ -38,9 +39,9 @@ func (c *controller) sync(ctx context.Context, name cache.ObjectName) error {
 		c.repairs.NoteAltered(name, false)
 		return c.withdraw(ctx, name, existing)
 	}
-	l := layOut(endpoints.Subsets, int(c.subsetSize))
+	l := mirroring.LayOut(endpoints.Subsets, int(c.subsetSize))
 	c.warnOfOmissions(endpoints, l)
-	p := decide(endpoints, l.slices, existing)
+	p := mirroring.Decide(endpoints, l.Slices, existing)
 	c.totals.set(name, measure(l, existing, p))
 	err := c.apply(ctx, endpoints, p)
 	if workload.NamespaceGone(err) {
@@ -49,16 +50,16 @@ func (c *controller) sync(ctx context.Context, name cache.ObjectName) error {
 	return manager.Warn(endpoints, failureReason, err)
 }
 
-func (c *controller) warnOfOmissions(endpoints *v1.Endpoints, l layout) {
+func (c *controller) warnOfOmissions(endpoints *v1.Endpoints, l mirroring.Layout) {
 	warn := func(reason, format string, args ...any) {
 		c.notices.Record(endpoints, reason, reminder.Notice{Type: v1.EventTypeWarning, Reason: reason, Message: fmt.Sprintf(format, args...)})
 	}
-	if l.invalid > 0 {
-		warn(invalidReason, "Left %d of the addresses out of the EndpointSlices, as they are not IP addresses: correct them", l.invalid)
+	if l.Invalid > 0 {
+		warn(invalidReason, "Left %d of the addresses out of the EndpointSlices, as they are not IP addresses: correct them", l.Invalid)
 	}
-	if l.excess > 0 {
+	if l.Excess > 0 {
 		warn(excessReason, "Left %d of the addresses out of the EndpointSlices, as only %d are mirrored for one set of ports: write the slices yourself",
-			l.excess, c.subsetSize)
+			l.Excess, c.subsetSize)
 	}
 }
 
@@ -80,26 +81,26 @@ func (c *controller) withdraw(ctx context.Context, name cache.ObjectName, existi
 
 // apply deletes nothing until all else has worked, so that no address is dropped on its way
 // to another slice. A create that is refused does not hold up the updates.
-func (c *controller) apply(ctx context.Context, endpoints *v1.Endpoints, p plan) error {
+func (c *controller) apply(ctx context.Context, endpoints *v1.Endpoints, p mirroring.Plan) error {
 	name, client := cache.MetaObjectToName(endpoints), c.loop.Client.DiscoveryV1().EndpointSlices(endpoints.Namespace)
 	var failure error
 	altered := false
-	for _, slice := range p.create {
+	for _, slice := range p.Create {
 		var created *discoveryv1.EndpointSlice
 		if created, failure = c.create(ctx, name, slice); failure != nil {
 			break
 		}
-		altered = altered || !same(slice, created)
+		altered = altered || !mirroring.Same(slice, created)
 	}
-	for _, slice := range p.update {
+	for _, slice := range p.Update {
 		updated, err := client.Update(ctx, slice, metav1.UpdateOptions{})
 		if err == nil {
 			c.loop.Wrote(ctx, updated)
 			changesTotal.WithLabelValues("update").Inc()
-			altered = altered || !same(slice, updated)
+			altered = altered || !mirroring.Same(slice, updated)
 		} else if apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err) {
 			// The watch brings another sync, which replaces it.
-			p.remove = nil
+			p.Remove = nil
 		} else if failure == nil || apierrors.IsConflict(failure) {
 			failure = fmt.Errorf("updating EndpointSlice %s: %w", klog.KObj(slice), err)
 		}
@@ -108,7 +109,7 @@ func (c *controller) apply(ctx context.Context, endpoints *v1.Endpoints, p plan)
 	if failure != nil {
 		return failure
 	}
-	return c.remove(ctx, p.remove...)
+	return c.remove(ctx, p.Remove...)
 }
 
 func (c *controller) create(ctx context.Context, source cache.ObjectName, slice *discoveryv1.EndpointSlice) (*discoveryv1.EndpointSlice, error) {

@@ -18,6 +18,7 @@ import (
 
 	"github.com/tropopause/tropopause/internal/access"
 	"github.com/tropopause/tropopause/internal/patch"
+	"github.com/tropopause/tropopause/internal/ttltiers"
 	"github.com/tropopause/tropopause/pkg/manager"
 )
 
@@ -58,7 +59,7 @@ func (c *controller) start(context.Context) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.counted = true
-	c.adopt(secondsFor(c.count, prevailing(c.cachedNodes())))
+	c.adopt(ttltiers.SecondsFor(c.count, ttltiers.Prevailing(c.cachedNodes())))
 	return nil
 }
 
@@ -73,7 +74,7 @@ func (c *controller) nodeChanged(before, after *v1.Node) {
 	if !c.counted {
 		return
 	}
-	if seconds := secondsFor(c.count, c.seconds); seconds != c.seconds {
+	if seconds := ttltiers.SecondsFor(c.count, c.seconds); seconds != c.seconds {
 		c.adopt(seconds)
 	}
 	if after != nil && !has(after, c.seconds) {
@@ -95,7 +96,7 @@ func (c *controller) cachedNodes() []*v1.Node {
 }
 
 func has(node *v1.Node, wanted int) bool {
-	seconds, ok := annotated(node)
+	seconds, ok := ttltiers.Annotated(node)
 	return ok && seconds == wanted
 }
 

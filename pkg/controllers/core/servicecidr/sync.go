@@ -15,10 +15,12 @@ import (
 
 	"github.com/tropopause/tropopause/internal/live"
 	"github.com/tropopause/tropopause/internal/patch"
+	"github.com/tropopause/tropopause/internal/serviceranges"
 	"github.com/tropopause/tropopause/pkg/manager"
 )
 
 const (
+	finalizer     = "networking.k8s.io/service-cidr-finalizer"
 	failureReason = "KubernetesServiceCIDRError"
 	// gracePeriod gives every API server time to see a deletion and stop allocating.
 	gracePeriod = 10 * time.Second
@@ -42,7 +44,7 @@ func (c *controller) sync(ctx context.Context, name string) error {
 
 func (c *controller) retire(ctx context.Context, cidr *networkingv1.ServiceCIDR) error {
 	addresses, _ := c.addresses.List(labels.Everything()) // A cache does not fail.
-	if slices.ContainsFunc(addresses, dependsOn(cidr, c.cachedCIDRs())) {
+	if slices.ContainsFunc(addresses, serviceranges.DependsOn(cidr, c.cachedCIDRs())) {
 		return c.setCondition(ctx, cidr, inUse())
 	}
 	if !slices.Contains(cidr.Finalizers, finalizer) {
@@ -73,7 +75,7 @@ func (c *controller) usedLive(ctx context.Context, cidr *networkingv1.ServiceCID
 	for i := range list.Items {
 		all = append(all, &list.Items[i])
 	}
-	return live.Any(ctx, client.IPAddresses().List, networkingv1.LabelManagedBy+"="+allocator, dependsOn(cidr, all))
+	return live.Any(ctx, client.IPAddresses().List, networkingv1.LabelManagedBy+"="+serviceranges.Allocator, serviceranges.DependsOn(cidr, all))
 }
 
 func (c *controller) setFinalizers(ctx context.Context, cidr *networkingv1.ServiceCIDR, finalizers []string) error {

@@ -18,6 +18,7 @@ import (
 	"github.com/tropopause/tropopause/internal/access"
 	"github.com/tropopause/tropopause/internal/patch"
 	"github.com/tropopause/tropopause/internal/reminder"
+	"github.com/tropopause/tropopause/internal/volumegrowth"
 	"github.com/tropopause/tropopause/pkg/manager"
 )
 
@@ -74,36 +75,36 @@ func (e *expander) sync(ctx context.Context, name cache.ObjectName) error {
 		return nil
 	}
 	volume, _ := e.volumes.Get(claim.Spec.VolumeName)
-	p := decide(claim, volume, metav1.Now())
+	p := volumegrowth.Decide(claim, volume, metav1.Now())
 	switch err := e.apply(ctx, p, claim, volume); {
 	case apierrors.IsNotFound(err):
-	case err != nil && p.external:
+	case err != nil && p.External:
 		return manager.Warn(claim, externalReason, err)
 	case err != nil:
 		return manager.Warn(claim, failureReason, err)
-	case p.external:
+	case p.External:
 		e.notices.Record(claim, externalReason, reminder.Notice{
 			Type: v1.EventTypeNormal, Reason: externalReason,
 			Message: fmt.Sprintf("Waiting for the driver of volume %s to grow it to %s", volume.Name, claim.Spec.Resources.Requests.Storage()),
 		})
-	case p.finished:
-		e.loop.Events.Eventf(claim, v1.EventTypeNormal, successReason, "Volume %s has %s", volume.Name, p.claim.Status.Capacity.Storage())
+	case p.Finished:
+		e.loop.Events.Eventf(claim, v1.EventTypeNormal, successReason, "Volume %s has %s", volume.Name, p.Claim.Status.Capacity.Storage())
 	}
 	return nil
 }
 
-func (e *expander) apply(ctx context.Context, p plan, claim *v1.PersistentVolumeClaim, volume *v1.PersistentVolume) error {
+func (e *expander) apply(ctx context.Context, p volumegrowth.Plan, claim *v1.PersistentVolumeClaim, volume *v1.PersistentVolume) error {
 	core := e.loop.Client.CoreV1()
-	if p.volume != nil {
-		written, err := patch.Locked(ctx, core.PersistentVolumes(), volume, p.volume)
+	if p.Volume != nil {
+		written, err := patch.Locked(ctx, core.PersistentVolumes(), volume, p.Volume)
 		if err != nil {
 			return fmt.Errorf("recording the size of PersistentVolume %s: %w", volume.Name, err)
 		}
 		e.loop.Wrote(ctx, written)
 	}
-	if p.claim != nil {
+	if p.Claim != nil {
 		// The stock role allows only the status, through which annotations can be set too.
-		written, err := patch.Locked(ctx, core.PersistentVolumeClaims(claim.Namespace), claim, p.claim, "status")
+		written, err := patch.Locked(ctx, core.PersistentVolumeClaims(claim.Namespace), claim, p.Claim, "status")
 		if err != nil {
 			return fmt.Errorf("passing on the growth of PersistentVolumeClaim %s: %w", cache.MetaObjectToName(claim), err)
 		}

@@ -1,4 +1,4 @@
-package endpointslicemirroring
+package mirroring
 
 import (
 	"fmt"
@@ -79,13 +79,13 @@ func TestLayOut(t *testing.T) {
 			want:    []string{"web:80 at 10.0.0.3 10.0.0.4 !10.0.0.1"}, excess: 1,
 		},
 	} {
-		l := layOut(test.subsets, 3)
+		l := LayOut(test.subsets, 3)
 		var got []string
-		for _, slice := range l.slices {
+		for _, slice := range l.Slices {
 			got = append(got, describe(slice))
 		}
-		if !slices.Equal(got, test.want) || l.invalid != test.invalid || l.excess != test.excess {
-			t.Errorf("%s: %q, with %d invalid and %d in excess", name, got, l.invalid, l.excess)
+		if !slices.Equal(got, test.want) || l.Invalid != test.invalid || l.Excess != test.excess {
+			t.Errorf("%s: %q, with %d invalid and %d in excess", name, got, l.Invalid, l.Excess)
 		}
 	}
 }
@@ -111,7 +111,7 @@ func TestSlicesRouteAsTheSubsetsDo(t *testing.T) {
 				}
 			}
 		}
-		for _, slice := range layOut(subsets, maxSliceSize).slices {
+		for _, slice := range LayOut(subsets, 1000).Slices {
 			names := map[string]bool{}
 			for _, p := range slice.Ports {
 				names[*p.Name] = true
@@ -151,24 +151,24 @@ func TestCarryingOutAPlanLeavesNothingToDo(t *testing.T) {
 			endpoints := &v1.Endpoints{ObjectMeta: rapid.SampledFrom([]metav1.ObjectMeta{
 				{Name: "db", UID: "1"}, {Name: "db", UID: "2"}, {Name: "db", UID: "1", Labels: map[string]string{"team": "a", discoveryv1.LabelManagedBy: "me"}},
 			}).Draw(t, "metadata")}
-			wanted := layOut(anySubsets().Draw(t, "subsets"), maxSliceSize).slices
-			p := decide(endpoints, wanted, slices.Collect(maps.Values(stored)))
-			if len(p.create) > 0 && rapid.Bool().Draw(t, "a create is doubled") {
-				store(p.create[0])
-				store(p.create[0])
-				p = decide(endpoints, wanted, slices.Collect(maps.Values(stored)))
+			wanted := LayOut(anySubsets().Draw(t, "subsets"), 1000).Slices
+			p := Decide(endpoints, wanted, slices.Collect(maps.Values(stored)))
+			if len(p.Create) > 0 && rapid.Bool().Draw(t, "a create is doubled") {
+				store(p.Create[0])
+				store(p.Create[0])
+				p = Decide(endpoints, wanted, slices.Collect(maps.Values(stored)))
 			}
-			for _, slice := range slices.Concat(p.create, p.update) {
+			for _, slice := range slices.Concat(p.Create, p.Update) {
 				store(slice)
 			}
-			for _, slice := range p.remove {
+			for _, slice := range p.Remove {
 				delete(stored, slice.Name)
 			}
-			if p = decide(endpoints, wanted, slices.Collect(maps.Values(stored))); len(p.create)+len(p.update)+len(p.remove) > 0 || len(stored) != len(wanted) {
+			if p = Decide(endpoints, wanted, slices.Collect(maps.Values(stored))); len(p.Create)+len(p.Update)+len(p.Remove) > 0 || len(stored) != len(wanted) {
 				t.Fatalf("%d slices for %d, and more to do: %+v", len(stored), len(wanted), p)
 			}
 			for _, slice := range stored {
-				if _, ours := sourceOf(slice); !ours || !metav1.IsControlledBy(slice, endpoints) || slice.Labels["team"] != endpoints.Labels["team"] {
+				if _, ours := SourceOf(slice); !ours || !metav1.IsControlledBy(slice, endpoints) || slice.Labels["team"] != endpoints.Labels["team"] {
 					t.Fatalf("%+v does not follow %+v", slice.ObjectMeta, endpoints.ObjectMeta)
 				}
 			}
@@ -178,10 +178,10 @@ func TestCarryingOutAPlanLeavesNothingToDo(t *testing.T) {
 
 func TestEndpointsThatAreGoingGetNoSliceAndClaimNone(t *testing.T) {
 	endpoints := &v1.Endpoints{ObjectMeta: metav1.ObjectMeta{Name: "db", UID: "1", DeletionTimestamp: new(metav1.Now())}}
-	wanted := layOut([]v1.EndpointSubset{subset("web:80", "10.0.0.1 fd00::1")}, maxSliceSize).slices
+	wanted := LayOut([]v1.EndpointSubset{subset("web:80", "10.0.0.1 fd00::1")}, 1000).Slices
 	orphan := dress(wanted[0], endpoints, nil)
 	orphan.OwnerReferences = nil
-	if p := decide(endpoints, wanted, []*discoveryv1.EndpointSlice{orphan}); len(p.create)+len(p.update)+len(p.remove) > 0 {
+	if p := Decide(endpoints, wanted, []*discoveryv1.EndpointSlice{orphan}); len(p.Create)+len(p.Update)+len(p.Remove) > 0 {
 		t.Errorf("%+v", p)
 	}
 }

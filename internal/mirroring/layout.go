@@ -1,4 +1,4 @@
-package endpointslicemirroring
+package mirroring
 
 import (
 	"cmp"
@@ -14,12 +14,12 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// layout is the slices that an Endpoints object calls for, less their metadata. It depends
+// Layout is the slices that an Endpoints object calls for, less their metadata. It depends
 // only on which address serves which port, and not on how the subsets spell that.
-type layout struct {
-	slices []*discoveryv1.EndpointSlice
-	// invalid and excess count the addresses that are left out.
-	invalid, excess int
+type Layout struct {
+	Slices []*discoveryv1.EndpointSlice
+	// Invalid and Excess count the addresses that are left out.
+	Invalid, Excess int
 }
 
 // port is comparable, unlike the API's types.
@@ -52,19 +52,19 @@ type group struct {
 	backends []backend
 }
 
-// layOut gives each group a slice for each IP family, with at most limit addresses between them.
-func layOut(subsets []v1.EndpointSubset, limit int) (l layout) {
+// LayOut gives each group a slice for each IP family, with at most limit addresses between them.
+func LayOut(subsets []v1.EndpointSubset, limit int) (l Layout) {
 	listed := make([][]backend, len(subsets))
 	for i, subset := range subsets {
 		listed[i] = slices.Concat(backendsAt(subset.Addresses, true), backendsAt(subset.NotReadyAddresses, false))
-		l.invalid += len(subset.Addresses) + len(subset.NotReadyAddresses) - len(listed[i])
+		l.Invalid += len(subset.Addresses) + len(subset.NotReadyAddresses) - len(listed[i])
 	}
 	for _, g := range regroup(subsets, listed) {
 		kept := g.backends[:min(len(g.backends), limit)]
-		l.excess += len(g.backends) - len(kept)
+		l.Excess += len(g.backends) - len(kept)
 		for _, family := range []discoveryv1.AddressType{discoveryv1.AddressTypeIPv4, discoveryv1.AddressTypeIPv6} {
 			if endpoints := endpointsOf(kept, family); len(endpoints) > 0 {
-				l.slices = append(l.slices, &discoveryv1.EndpointSlice{AddressType: family, Ports: slicePorts(g.ports), Endpoints: endpoints})
+				l.Slices = append(l.Slices, &discoveryv1.EndpointSlice{AddressType: family, Ports: slicePorts(g.ports), Endpoints: endpoints})
 			}
 		}
 	}

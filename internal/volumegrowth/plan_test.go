@@ -1,4 +1,4 @@
-package volumeexpander
+package volumegrowth
 
 import (
 	"cmp"
@@ -38,15 +38,15 @@ func TestWhoIsAskedToGrowAVolume(t *testing.T) {
 		"pxd.portworx.com":      {PortworxVolume: &v1.PortworxVolumeSource{}},
 	} {
 		claim, volume := pair(source, 2)
-		if p := decide(claim, volume, metav1.Now()); !p.external || p.volume != nil || cmp.Or(p.claim, claim).Annotations[resizerAnnotation] != resizer {
+		if p := Decide(claim, volume, metav1.Now()); !p.External || p.Volume != nil || cmp.Or(p.Claim, claim).Annotations[resizerAnnotation] != resizer {
 			t.Errorf("%q: %+v", resizer, p)
 		}
 		volume.Spec.ClaimRef.UID = "another"
-		if p := decide(claim, volume, metav1.Now()); p != (plan{}) {
+		if p := Decide(claim, volume, metav1.Now()); p != (Plan{}) {
 			t.Errorf("%q, another claim's: %+v", resizer, p)
 		}
 		claim, volume = pair(source, 1)
-		if p := decide(claim, volume, metav1.Now()); p != (plan{}) {
+		if p := Decide(claim, volume, metav1.Now()); p != (Plan{}) {
 			t.Errorf("%q, large enough: %+v", resizer, p)
 		}
 	}
@@ -58,14 +58,14 @@ func flex() v1.PersistentVolumeSource {
 
 func TestWhatTheKubeletGaveUpOnIsOfferedAgainOnlyForANewSize(t *testing.T) {
 	claim, volume := pair(flex(), 2)
-	p := decide(claim, volume, metav1.Now())
-	claim, volume = p.claim, p.volume
+	p := Decide(claim, volume, metav1.Now())
+	claim, volume = p.Claim, p.Volume
 	claim.Status.AllocatedResourceStatuses[v1.ResourceStorage] = v1.PersistentVolumeClaimNodeResizeInfeasible
-	if p := decide(claim, volume, metav1.Now()); p != (plan{}) {
+	if p := Decide(claim, volume, metav1.Now()); p != (Plan{}) {
 		t.Errorf("the same size: %+v", p)
 	}
 	claim.Spec.Resources.Requests = bytes(3)
-	if p := decide(claim, volume, metav1.Now()); p.claim == nil || !awaitsNode(p.claim) {
+	if p := Decide(claim, volume, metav1.Now()); p.Claim == nil || !awaitsNode(p.Claim) {
 		t.Errorf("a new size: %+v", p)
 	}
 }
@@ -76,17 +76,17 @@ func TestAFlexVolumeReachesItsSizeWhateverComesBetween(t *testing.T) {
 		volume.Spec.VolumeMode = new(rapid.SampledFrom([]v1.PersistentVolumeMode{v1.PersistentVolumeBlock, v1.PersistentVolumeFilesystem}).Draw(t, "mode"))
 		oldServer := rapid.Bool().Draw(t, "the server drops the stage")
 		sync := func(killed bool) {
-			p := decide(claim, volume, metav1.Now())
-			if p.volume != nil && p.volume.Spec.Capacity.Storage().Cmp(*volume.Spec.Capacity.Storage()) < 0 {
+			p := Decide(claim, volume, metav1.Now())
+			if p.Volume != nil && p.Volume.Spec.Capacity.Storage().Cmp(*volume.Spec.Capacity.Storage()) < 0 {
 				t.Fatal("the volume shrinks")
 			}
-			if volume = cmp.Or(p.volume, volume); killed {
+			if volume = cmp.Or(p.Volume, volume); killed {
 				return
 			}
-			if claim = cmp.Or(p.claim, claim); oldServer {
+			if claim = cmp.Or(p.Claim, claim); oldServer {
 				claim.Status.AllocatedResources, claim.Status.AllocatedResourceStatuses = nil, nil
 			}
-			if again := decide(claim, volume, metav1.Now()); again != (plan{}) {
+			if again := Decide(claim, volume, metav1.Now()); again != (Plan{}) {
 				t.Fatalf("there is more to do: %+v", again)
 			}
 		}

@@ -1,4 +1,4 @@
-package nodettl
+package ttltiers
 
 import (
 	"testing"
@@ -16,7 +16,7 @@ func TestTheTimeRisesAndFallsAtDifferentSizes(t *testing.T) {
 			{step.risesAt - 1, step.lower, step.lower}, {step.risesAt, step.lower, step.higher}, {step.risesAt, 0, step.higher},
 			{step.fallsAt + 1, step.higher, step.higher}, {step.fallsAt, step.higher, step.lower}, {step.fallsAt, 300, step.lower},
 		} {
-			if got := secondsFor(test.nodes, test.current); got != test.want {
+			if got := SecondsFor(test.nodes, test.current); got != test.want {
 				t.Errorf("%+v gives %d", test, got)
 			}
 		}
@@ -26,8 +26,8 @@ func TestTheTimeRisesAndFallsAtDifferentSizes(t *testing.T) {
 func TestAChangeIsNotUndoneByAFewNodes(t *testing.T) {
 	proptest.Check(t, func(t *rapid.T) {
 		from := tiers()[rapid.IntRange(0, 3).Draw(t, "tier")]
-		risen := secondsFor(from.mostNodes+1, from.seconds)
-		if after := secondsFor(from.mostNodes+rapid.IntRange(-10, 10).Draw(t, "drift"), risen); risen == from.seconds || after != risen {
+		risen := SecondsFor(from.mostNodes+1, from.seconds)
+		if after := SecondsFor(from.mostNodes+rapid.IntRange(-10, 10).Draw(t, "drift"), risen); risen == from.seconds || after != risen {
 			t.Fatalf("%d became %d, then %d", from.seconds, risen, after)
 		}
 	})
@@ -38,7 +38,7 @@ func TestThePrevailingTimeIsOneThatAManagerCouldHaveChosen(t *testing.T) {
 	for _, text := range []string{"7", "7", "7", "", "", "", "0", "15", "15", "300"} {
 		nodes = append(nodes, &v1.Node{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{v1.ObjectTTLAnnotationKey: text}}})
 	}
-	if got := prevailing(nodes); got != 15 {
+	if got := Prevailing(nodes); got != 15 {
 		t.Errorf("got %d", got)
 	}
 }

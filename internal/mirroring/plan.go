@@ -1,4 +1,6 @@
-package endpointslicemirroring
+// Package mirroring decides which EndpointSlices stand for an Endpoints object, and how to get there
+// from those that exist.
+package mirroring
 
 import (
 	"cmp"
@@ -11,28 +13,28 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	"k8s.io/utils/ptr"
 )
 
-// managedBy marks the slices of this loop and of the stock one.
+// managedBy marks the slices of our loop and of the stock one.
 const managedBy = "endpointslicemirroring-controller.k8s.io"
 
-// mirrored is false if either is nil. A Service with a selector has the other loop's slices.
-func mirrored(endpoints *v1.Endpoints, service *v1.Service) bool {
-	return endpoints != nil && handWritten(service) && endpoints.Labels[discoveryv1.LabelSkipMirror] != "true" &&
-		!metav1.HasAnnotation(endpoints.ObjectMeta, resourcelock.LeaderElectionRecordAnnotationKey)
+// SourceOf names the Endpoints and Service of a slice that mirroring manages. The slice may be nil.
+func SourceOf(slice *discoveryv1.EndpointSlice) (types.NamespacedName, bool) {
+	if slice == nil || slice.Labels[discoveryv1.LabelManagedBy] != managedBy {
+		return types.NamespacedName{}, false
+	}
+	name := slice.Labels[discoveryv1.LabelServiceName]
+	return types.NamespacedName{Namespace: slice.Namespace, Name: name}, name != ""
 }
 
-func handWritten(service *v1.Service) bool { return service != nil && service.Spec.Selector == nil }
-
-// plan is carried out in the order of its fields.
-type plan struct {
-	create, update, remove []*discoveryv1.EndpointSlice
+// Plan is carried out in the order of its fields.
+type Plan struct {
+	Create, Update, Remove []*discoveryv1.EndpointSlice
 }
 
-// decide keeps the slices that have the right ports, and puts the others to a new use where it can.
-func decide(endpoints *v1.Endpoints, wanted, existing []*discoveryv1.EndpointSlice) (p plan) {
+// Decide keeps the slices that have the right ports, and puts the others to a new use where it can.
+func Decide(endpoints *v1.Endpoints, wanted, existing []*discoveryv1.EndpointSlice) (p Plan) {
 	// Of two slices for one purpose, the same one stays whatever the cache's order.
 	existing = slices.SortedFunc(slices.Values(existing), func(a, b *discoveryv1.EndpointSlice) int { return cmp.Compare(a.Name, b.Name) })
 	byPurpose := map[string]*discoveryv1.EndpointSlice{}
@@ -44,21 +46,21 @@ func decide(endpoints *v1.Endpoints, wanted, existing []*discoveryv1.EndpointSli
 		olds[i] = byPurpose[purpose(content)]
 		kept[olds[i]] = true
 	}
-	p.remove = slices.DeleteFunc(existing, func(slice *discoveryv1.EndpointSlice) bool { return kept[slice] })
+	p.Remove = slices.DeleteFunc(existing, func(slice *discoveryv1.EndpointSlice) bool { return kept[slice] })
 
 	for i, content := range wanted {
 		old := olds[i]
 		// A slice's address type cannot change.
 		sameFamily := func(slice *discoveryv1.EndpointSlice) bool { return slice.AddressType == content.AddressType }
-		if spare := slices.IndexFunc(p.remove, sameFamily); old == nil && spare >= 0 {
-			old = p.remove[spare]
-			p.remove = slices.Delete(p.remove, spare, spare+1)
+		if spare := slices.IndexFunc(p.Remove, sameFamily); old == nil && spare >= 0 {
+			old = p.Remove[spare]
+			p.Remove = slices.Delete(p.Remove, spare, spare+1)
 		}
 		switch slice := dress(content, endpoints, old); {
 		case old == nil && endpoints.DeletionTimestamp == nil:
-			p.create = append(p.create, slice)
-		case old != nil && !same(old, slice):
-			p.update = append(p.update, slice)
+			p.Create = append(p.Create, slice)
+		case old != nil && !Same(old, slice):
+			p.Update = append(p.Update, slice)
 		}
 	}
 	return p
@@ -93,17 +95,17 @@ func purpose(slice *discoveryv1.EndpointSlice) string {
 	return fmt.Sprint(slice.AddressType, ports)
 }
 
-// same ignores the order of ports and endpoints, which under the stock loop is chance.
-func same(a, b *discoveryv1.EndpointSlice) bool {
-	return purpose(a) == purpose(b) && turnover(a.Endpoints, b.Endpoints) == changes{} &&
+// Same ignores the order of ports and endpoints, which under the stock loop is chance.
+func Same(a, b *discoveryv1.EndpointSlice) bool {
+	return purpose(a) == purpose(b) && Turnover(a.Endpoints, b.Endpoints) == Changes{} &&
 		maps.Equal(a.Labels, b.Labels) && maps.Equal(a.Annotations, b.Annotations) && equality.Semantic.DeepEqual(a.OwnerReferences, b.OwnerReferences)
 }
 
-// changes counts endpoints.
-type changes struct{ added, updated, removed int }
+// Changes counts endpoints.
+type Changes struct{ Added, Updated, Removed int }
 
-// turnover leaves hints out, which Endpoints cannot state and some webhooks set.
-func turnover(before, after []discoveryv1.Endpoint) (c changes) {
+// Turnover leaves hints out, which Endpoints cannot state and some webhooks set.
+func Turnover(before, after []discoveryv1.Endpoint) (c Changes) {
 	identify := func(e discoveryv1.Endpoint) identity {
 		var target types.UID
 		if e.TargetRef != nil {
@@ -119,11 +121,11 @@ func turnover(before, after []discoveryv1.Endpoint) (c changes) {
 		old, existed := unmatched[identify(e)]
 		delete(unmatched, identify(e))
 		if old.Hints = e.Hints; !existed {
-			c.added++
+			c.Added++
 		} else if !equality.Semantic.DeepEqual(old, e) {
-			c.updated++
+			c.Updated++
 		}
 	}
-	c.removed = len(before) + c.added - len(after)
+	c.Removed = len(before) + c.Added - len(after)
 	return c
 }

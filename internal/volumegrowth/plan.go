@@ -1,4 +1,5 @@
-package volumeexpander
+// Package volumegrowth decides what the core manager does for a claim that asks for more room.
+package volumegrowth
 
 import (
 	"slices"
@@ -18,14 +19,14 @@ const (
 	formerSizeAnnotation = "volume.alpha.kubernetes.io/pre-resize-capacity"
 )
 
-// plan holds edited copies, each nil if it needs no write. The volume is written first.
-type plan struct {
-	volume *v1.PersistentVolume
-	claim  *v1.PersistentVolumeClaim
-	// external is set if another controller has to grow the volume.
-	external bool
-	// finished is set if the writes complete the growth.
-	finished bool
+// Plan holds edited copies, each nil if it needs no write. The volume is written first.
+type Plan struct {
+	Volume *v1.PersistentVolume
+	Claim  *v1.PersistentVolumeClaim
+	// External is set if another controller has to grow the volume.
+	External bool
+	// Finished is set if the writes complete the growth.
+	Finished bool
 }
 
 func wantsMore(claim *v1.PersistentVolumeClaim) bool {
@@ -38,16 +39,17 @@ func bound(claim *v1.PersistentVolumeClaim, volume *v1.PersistentVolume) bool {
 		volume.Spec.ClaimRef != nil && volume.Spec.ClaimRef.UID == claim.UID
 }
 
-func decide(claim *v1.PersistentVolumeClaim, volume *v1.PersistentVolume, now metav1.Time) (p plan) {
+// Decide plans nothing unless the two are bound to each other. Either may be nil.
+func Decide(claim *v1.PersistentVolumeClaim, volume *v1.PersistentVolume, now metav1.Time) (p Plan) {
 	switch {
 	case !bound(claim, volume):
 	case volume.Spec.FlexVolume != nil:
 		return decideFlex(claim, volume, now)
 	case wantsMore(claim):
-		p.external = true
+		p.External = true
 		if driver := successor(volume); driver != "" && claim.Annotations[resizerAnnotation] != driver {
-			p.claim = claim.DeepCopy()
-			metav1.SetMetaDataAnnotation(&p.claim.ObjectMeta, resizerAnnotation, driver)
+			p.Claim = claim.DeepCopy()
+			metav1.SetMetaDataAnnotation(&p.Claim.ObjectMeta, resizerAnnotation, driver)
 		}
 	}
 	return p
@@ -63,13 +65,13 @@ func successor(volume *v1.PersistentVolume) string {
 }
 
 // decideFlex keeps the books for a FlexVolume, whose driver does all the growing on the node.
-func decideFlex(claim *v1.PersistentVolumeClaim, volume *v1.PersistentVolume, now metav1.Time) (p plan) {
+func decideFlex(claim *v1.PersistentVolumeClaim, volume *v1.PersistentVolume, now metav1.Time) (p Plan) {
 	requested, size := *claim.Spec.Resources.Requests.Storage(), *volume.Spec.Capacity.Storage()
 	marked := metav1.HasAnnotation(volume.ObjectMeta, formerSizeAnnotation)
 	if !wantsMore(claim) {
 		if marked && claim.Status.Capacity.Storage().Cmp(size) >= 0 {
-			p.volume = volume.DeepCopy()
-			delete(p.volume.Annotations, formerSizeAnnotation)
+			p.Volume = volume.DeepCopy()
+			delete(p.Volume.Annotations, formerSizeAnnotation)
 		}
 		return p
 	}
@@ -81,20 +83,20 @@ func decideFlex(claim *v1.PersistentVolumeClaim, volume *v1.PersistentVolume, no
 	if tooSmall {
 		size = requested
 	}
-	p.finished = ptr.Deref(volume.Spec.VolumeMode, v1.PersistentVolumeFilesystem) == v1.PersistentVolumeBlock
-	if needsMark := !marked && !p.finished; tooSmall || needsMark {
-		p.volume = volume.DeepCopy()
-		p.volume.Spec.Capacity = withStorage(p.volume.Spec.Capacity, size)
+	p.Finished = ptr.Deref(volume.Spec.VolumeMode, v1.PersistentVolumeFilesystem) == v1.PersistentVolumeBlock
+	if needsMark := !marked && !p.Finished; tooSmall || needsMark {
+		p.Volume = volume.DeepCopy()
+		p.Volume.Spec.Capacity = withStorage(p.Volume.Spec.Capacity, size)
 		if needsMark {
-			metav1.SetMetaDataAnnotation(&p.volume.ObjectMeta, formerSizeAnnotation, claim.Status.Capacity.Storage().String())
+			metav1.SetMetaDataAnnotation(&p.Volume.ObjectMeta, formerSizeAnnotation, claim.Status.Capacity.Storage().String())
 		}
 	}
-	p.claim = claim.DeepCopy()
-	metav1.SetMetaDataAnnotation(&p.claim.ObjectMeta, resizerAnnotation, volume.Spec.FlexVolume.Driver)
-	if p.finished {
-		finish(&p.claim.Status, size)
+	p.Claim = claim.DeepCopy()
+	metav1.SetMetaDataAnnotation(&p.Claim.ObjectMeta, resizerAnnotation, volume.Spec.FlexVolume.Driver)
+	if p.Finished {
+		finish(&p.Claim.Status, size)
 	} else {
-		handToNode(&p.claim.Status, size, now)
+		handToNode(&p.Claim.Status, size, now)
 	}
 	return p
 }

@@ -1,4 +1,4 @@
-package servicecidr
+package serviceranges
 
 import (
 	"fmt"
@@ -48,11 +48,11 @@ func TestWhichAddressesDependOnADeletedServiceCIDR(t *testing.T) {
 	} {
 		// A list may show the deleted one as it was before.
 		all := []*networkingv1.ServiceCIDR{cidr("deleted", "10.0.0.0/24 fd00::/120", false), cidr("other", test.other, test.otherDeleted)}
-		if got := dependsOn(deleted, all)(address(test.ip, allocator)); got != test.want {
+		if got := DependsOn(deleted, all)(address(test.ip, Allocator)); got != test.want {
 			t.Errorf("%s: got %t", name, got)
 		}
 	}
-	if dependsOn(deleted, nil)(address("10.0.0.5", "example.com")) {
+	if DependsOn(deleted, nil)(address("10.0.0.5", "example.com")) {
 		t.Error("an address that is not the API server's counts")
 	}
 }
@@ -67,7 +67,7 @@ func TestLettingGoAllThatMayGoStrandsNoAddress(t *testing.T) {
 		}
 		ip := anyAddress.Draw(t, "address")
 		left := slices.DeleteFunc(slices.Clone(all), func(c *networkingv1.ServiceCIDR) bool {
-			return c.DeletionTimestamp != nil && !dependsOn(c, all)(address(ip.String(), allocator))
+			return c.DeletionTimestamp != nil && !DependsOn(c, all)(address(ip.String(), Allocator))
 		})
 		offers := func(c *networkingv1.ServiceCIDR) bool { return rangesOf(c).offer(ip) }
 		if slices.ContainsFunc(all, offers) && !slices.ContainsFunc(left, offers) {

@@ -1,4 +1,5 @@
-package nodettl
+// Package ttltiers says how long the kubelets of a cluster of some size may cache objects.
+package ttltiers
 
 import (
 	"math"
@@ -15,8 +16,8 @@ func tiers() [5]tier {
 	return [5]tier{{0, 0, 100}, {15, 90, 500}, {30, 450, 1000}, {60, 900, 2000}, {300, 1800, math.MaxInt}}
 }
 
-// secondsFor returns, of the times that suit so many nodes, the nearest to the current one.
-func secondsFor(nodes, current int) (seconds int) {
+// SecondsFor returns, of the times that suit so many nodes, the nearest to the current one.
+func SecondsFor(nodes, current int) (seconds int) {
 	for _, t := range tiers() {
 		if t.fewestNodes <= nodes && nodes <= t.mostNodes {
 			if seconds = t.seconds; seconds >= current {
@@ -27,17 +28,17 @@ func secondsFor(nodes, current int) (seconds int) {
 	return seconds
 }
 
-// annotated is false for a Node that has no number in its annotation.
-func annotated(node *v1.Node) (seconds int, ok bool) {
+// Annotated is false for a Node that has no number in its annotation.
+func Annotated(node *v1.Node) (seconds int, ok bool) {
 	seconds, err := strconv.Atoi(node.Annotations[v1.ObjectTTLAnnotationKey])
 	return seconds, err == nil
 }
 
-// prevailing is the time that most Nodes have. It stands for what the last manager chose.
-func prevailing(nodes []*v1.Node) (seconds int) {
+// Prevailing is the time that most Nodes have. It stands for what the last manager chose.
+func Prevailing(nodes []*v1.Node) (seconds int) {
 	votes := map[int]int{}
 	for _, node := range nodes {
-		if vote, ok := annotated(node); ok {
+		if vote, ok := Annotated(node); ok {
 			votes[vote]++
 		}
 	}
