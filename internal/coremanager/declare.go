@@ -10,24 +10,31 @@ import (
 	"github.com/tropopause/tropopause/pkg/controllers/core/disruption"
 	"github.com/tropopause/tropopause/pkg/controllers/core/endpoints"
 	"github.com/tropopause/tropopause/pkg/controllers/core/endpointslice"
+	"github.com/tropopause/tropopause/pkg/controllers/core/endpointslicemirroring"
+	"github.com/tropopause/tropopause/pkg/controllers/core/ephemeralvolume"
 	"github.com/tropopause/tropopause/pkg/controllers/core/garbagecollector"
 	"github.com/tropopause/tropopause/pkg/controllers/core/job"
 	"github.com/tropopause/tropopause/pkg/controllers/core/namespace"
 	"github.com/tropopause/tropopause/pkg/controllers/core/nodeipam"
 	"github.com/tropopause/tropopause/pkg/controllers/core/nodelifecycle"
+	"github.com/tropopause/tropopause/pkg/controllers/core/nodettl"
 	"github.com/tropopause/tropopause/pkg/controllers/core/podgc"
 	"github.com/tropopause/tropopause/pkg/controllers/core/policystatus"
 	"github.com/tropopause/tropopause/pkg/controllers/core/pvcprotection"
 	"github.com/tropopause/tropopause/pkg/controllers/core/pvprotection"
 	"github.com/tropopause/tropopause/pkg/controllers/core/replicaset"
 	"github.com/tropopause/tropopause/pkg/controllers/core/replicationcontroller"
+	"github.com/tropopause/tropopause/pkg/controllers/core/resourceclaim"
 	"github.com/tropopause/tropopause/pkg/controllers/core/resourcequota"
 	"github.com/tropopause/tropopause/pkg/controllers/core/rootca"
 	"github.com/tropopause/tropopause/pkg/controllers/core/serviceaccount"
+	"github.com/tropopause/tropopause/pkg/controllers/core/servicecidr"
 	"github.com/tropopause/tropopause/pkg/controllers/core/statefulset"
 	"github.com/tropopause/tropopause/pkg/controllers/core/tainteviction"
 	"github.com/tropopause/tropopause/pkg/controllers/core/ttlafterfinished"
+	"github.com/tropopause/tropopause/pkg/controllers/core/vacprotection"
 	"github.com/tropopause/tropopause/pkg/controllers/core/volumebinder"
+	"github.com/tropopause/tropopause/pkg/controllers/core/volumeexpander"
 	"github.com/tropopause/tropopause/pkg/manager"
 )
 
@@ -52,6 +59,13 @@ func Declare() manager.Manager {
 			deployment.Controller(),
 			endpoints.Controller(),
 			endpointslice.Controller(),
+			endpointslicemirroring.Controller(),
+			servicecidr.Controller(),
+			ephemeralvolume.Controller(),
+			volumeexpander.Controller(),
+			vacprotection.Controller(),
+			resourceclaim.Controller(),
+			nodettl.Controller(),
 			tainteviction.Controller(),
 			podgc.Controller(),
 			replicaset.Controller(),

@@ -38,6 +38,7 @@ func slimPod() *v1.Pod {
 			NodeName: "n", Hostname: "h", Subdomain: "s", PriorityClassName: "high", ActiveDeadlineSeconds: new(int64(9)),
 			Tolerations: []v1.Toleration{{Key: "k"}}, Affinity: &v1.Affinity{PodAffinity: &v1.PodAffinity{}}, Overhead: cpu,
 			InitContainers: []v1.Container{container}, Containers: []v1.Container{container},
+			ResourceClaims: []v1.PodResourceClaim{{Name: "gpu", ResourceClaimTemplateName: new("t")}},
 			Volumes: []v1.Volume{
 				{Name: "claim", VolumeSource: v1.VolumeSource{PersistentVolumeClaim: &v1.PersistentVolumeClaimVolumeSource{ClaimName: "c"}}},
 				{Name: "scratch", VolumeSource: v1.VolumeSource{Ephemeral: &v1.EphemeralVolumeSource{}}},
@@ -48,6 +49,7 @@ func slimPod() *v1.Pod {
 			Phase: v1.PodRunning, PodIP: "10.0.0.2", PodIPs: []v1.PodIP{{IP: "10.0.0.2"}},
 			StartTime:                  new(metav1.Unix(1, 0)),
 			Conditions:                 []v1.PodCondition{{Type: v1.PodReady, Status: v1.ConditionFalse, Message: "why"}},
+			ResourceClaimStatuses:      []v1.PodResourceClaimStatus{{Name: "gpu", ResourceClaimName: new("c")}},
 			InitContainerStatuses:      status(v1.ContainerState{Terminated: &v1.ContainerStateTerminated{}}),
 			ContainerStatuses:          status(v1.ContainerState{Running: &v1.ContainerStateRunning{}}),
 			EphemeralContainerStatuses: status(v1.ContainerState{Waiting: &v1.ContainerStateWaiting{}}),

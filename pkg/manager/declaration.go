@@ -50,7 +50,7 @@ type Controller struct {
 	// Validate checks them at start-up, if the loop is selected. It may be nil.
 	Validate func() error
 	// Setup runs once the process leads, before any cache has loaded. It adds
-	// handlers and workers to the loop, and makes no request but through
+	// handlers and workers to the loop, and makes no request but for discovery and through
 	// Loop.Permitted. An error stops the process, unless it comes from Skip.
 	Setup func(context.Context, *Loop) error
 }

@@ -55,7 +55,8 @@ func written() []scenario {
 	return slices.Concat(kindScenarios(), namespaceScenarios(), collectorScenarios(), deploymentScenarios(), daemonScenarios(), takeoverScenarios(),
 		serviceScenarios(), nodeScenarios(), volumeScenarios(), replicaScenarios(), statefulScenarios(), budgetScenarios(),
 		jobScenarios(), cronJobScenarios(),
-		scalingScenarios())
+		scalingScenarios(),
+		supportingScenarios())
 }
 
 func loopsOf(scenarios []scenario) (loops []string) {

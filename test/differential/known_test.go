@@ -45,6 +45,26 @@ func byDesign() []difference {
 			values: []string{".metadata.annotations.kubernetes.io/description = *"},
 		},
 		{
+			name:   "why a ServiceCIDR is ready or not",
+			reason: "Ours says it in its own words.",
+			object: "ServiceCIDR/*",
+			values: []string{".status.conditions(Ready).message = *"},
+		},
+		{
+			name:      "a mirrored slice that has been updated",
+			reason:    "Stock drops its generateName, by which the comparison knows its UID.",
+			scenarios: []string{"mirror-life"},
+			object:    "EndpointSlice/*",
+			values:    []string{".metadata.generateName = *", ".metadata.uid = *"},
+		},
+		{
+			name:      "what a claim waits for",
+			reason:    "Ours says it in its own words.",
+			scenarios: []string{"expand-flex"},
+			object:    "PersistentVolumeClaim/*",
+			values:    []string{".status.conditions(FileSystemResizePending).message = *"},
+		},
+		{
 			name:      "nodes from before the start",
 			reason:    "Stock announces every node whenever it starts, and ours only new ones.",
 			scenarios: []string{"node-silent", "pod-collector"},

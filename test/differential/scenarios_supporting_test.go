@@ -7,7 +7,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-func smallScenarios() []scenario {
+func supportingScenarios() []scenario {
 	return slices.Concat(mirroringScenarios(), rangeScenarios(), claimScenarios(), growthScenarios(), deviceScenarios())
 }
 

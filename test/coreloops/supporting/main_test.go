@@ -1,5 +1,5 @@
-// Package small tests the small core loops, which share one API server to save its cost.
-package small
+// Package supporting tests the small core loops, which share one API server to save its cost.
+package supporting
 
 import (
 	"fmt"

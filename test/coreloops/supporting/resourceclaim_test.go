@@ -1,4 +1,4 @@
-package small
+package supporting
 
 import (
 	"fmt"
