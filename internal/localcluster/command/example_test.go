@@ -97,7 +97,7 @@ func testExample(u user, bin string) {
 	t.Log("The workers are replaced while their balancer answers")
 	u.wantMatch(u.succeeds("apply", "--bin-dir", bin, "-f", example), `\A(\S+ unchanged\n){3}\z`)
 	edited := filepath.Join(t.TempDir(), "cluster.yaml")
-	check(t, os.WriteFile(edited, []byte(strings.Replace(read(example), "Hello", "Bye", 1)), 0o600))
+	check(t, os.WriteFile(edited, []byte(strings.Replace(read(example), "Hello", "Bye", 1)+"\n"), 0o600))
 	u.succeeds("apply", "--bin-dir", bin, "-f", edited)
 	if got := u.instances(); fmt.Sprint(got[0].Status, got[1].Status, got[2].Status) != "UpToDateNeedsUpdateNeedsUpdate" {
 		t.Fatalf("the instances are %v", got)
