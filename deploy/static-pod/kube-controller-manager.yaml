@@ -35,14 +35,19 @@ spec:
         - --bind-address=127.0.0.1
         - --secure-port=10267
 
+        # A and B add to this.
+        - --controllers=
+
         # A. Beside the stock manager. First give every stock replica the --controllers
         # that "kube-controller-manager complement" prints for these two flags.
         #A - --controllers=deployment,replicaset
         #A - --leader-elect-resource-name=tropopause
 
-        # B. In its place, under its lease. Jobs, StatefulSets, kubelet certificates and
-        # the other loops that only the stock manager has then run nowhere.
-        #B - --allow-uncovered-controllers
+        # B. In its place, under its lease, with every loop that kubeadm has it run.
+        #B - --controllers=*,bootstrapsigner,tokencleaner
+        #B - --cluster-signing-cert-file=/etc/kubernetes/pki/ca.crt
+        #B - --cluster-signing-key-file=/etc/kubernetes/pki/ca.key
+        #B - --service-account-private-key-file=/etc/kubernetes/pki/sa.key
 
         # With either, copy the stock manager's flags for the loops that move, such as
         # --allocate-node-cidrs, --cluster-cidr and --service-cluster-ip-range.
@@ -71,8 +76,12 @@ spec:
       volumeMounts:
         - {name: kubeconfig, mountPath: /etc/kubernetes/controller-manager.conf, readOnly: true}
         - {name: ca, mountPath: /etc/kubernetes/pki/ca.crt, readOnly: true}
+        #B - {name: ca-key, mountPath: /etc/kubernetes/pki/ca.key, readOnly: true}
+        #B - {name: sa-key, mountPath: /etc/kubernetes/pki/sa.key, readOnly: true}
   volumes:
     - name: kubeconfig
       hostPath: {path: /etc/kubernetes/controller-manager.conf, type: File}
     - name: ca
       hostPath: {path: /etc/kubernetes/pki/ca.crt, type: File}
+    #B - {name: ca-key, hostPath: {path: /etc/kubernetes/pki/ca.key, type: File}}
+    #B - {name: sa-key, hostPath: {path: /etc/kubernetes/pki/sa.key, type: File}}

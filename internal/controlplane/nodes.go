@@ -58,6 +58,9 @@ func (c *ControlPlane) PublishEndpoints(ctx context.Context) error {
 	return manifest.Apply(ctx, c.AdminConfig(), fmt.Appendf(nil, forNodes, address, c.port, info))
 }
 
+// CAKeyFile holds the key of the authority in CAFile, with which a core manager signs kubelets' certificates.
+func (c *ControlPlane) CAKeyFile() string { return filepath.Join(c.options.pkiDir(), "ca.pem") }
+
 // KubeletPair returns the certificate and key with which a kubelet serves.
 func (c *ControlPlane) KubeletPair(node string, address netip.Addr) (pki.Pair, error) {
 	return c.ca.Server(node, node, address.String())

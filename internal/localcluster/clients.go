@@ -67,13 +67,17 @@ func (c *Cluster) client(name string, s shape.Shape, paths programPaths) client 
 		"--node-monitor-grace-period="+c.nodeGrace().String(),
 		"--node-startup-grace-period="+c.nodeGrace().String(),
 	)
+	// A second --controllers would add to the first.
+	if !slices.ContainsFunc(m.extraArgs, func(arg string) bool { return strings.HasPrefix(arg, "--controllers=") }) {
+		m.args = append(m.args, "--controllers=*,bootstrapsigner,tokencleaner")
+	}
 	if s.Software.CoreManager.Implementation == clusterspec.Stock {
 		m.title, m.user, m.readyPath = "the stock "+name, "system:"+name, "/healthz"
 		// By default it creates its plugin folder under /usr.
 		m.args = append(m.args, "--cloud-provider=external", "--flex-volume-plugin-dir="+c.folder.path(controlPlaneFolder, "flex-volumes"))
 		return m
 	}
-	// It is the cluster's only core manager.
+	// It is the cluster's only core manager, so a loop that the user leaves out is meant to run nowhere.
 	m.args = append(m.args, "--allow-uncovered-controllers")
 	return m.asTropopause()
 }
@@ -163,7 +167,9 @@ func (c *Cluster) connectionArgs(m client, member int) ([]string, error) {
 		return nil, err
 	}
 	if m.name == shape.CoreManager {
-		args = append(args, "--root-ca-file="+c.controlPlane.CAFile())
+		plane := c.controlPlane
+		args = append(args, "--root-ca-file="+plane.CAFile(), "--service-account-private-key-file="+plane.ServiceAccountKeyFile(),
+			"--cluster-signing-cert-file="+plane.CAFile(), "--cluster-signing-key-file="+plane.CAKeyFile())
 	}
 	return append(args, "--kubeconfig="+kubeconfig, "--authentication-kubeconfig="+kubeconfig, "--authorization-kubeconfig="+kubeconfig), nil
 }

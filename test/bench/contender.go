@@ -117,7 +117,7 @@ func (r *rig) coreArgs(who contender) []string {
 	args := []string{"--use-service-account-credentials", "--root-ca-file=" + r.plane.CAFile(), "--node-monitor-grace-period=24h"}
 	switch who {
 	case ours:
-		return append(args, "--allow-uncovered-controllers")
+		return args
 	case tuned:
 		args = append(args, "--kube-api-qps=1000", "--kube-api-burst=1500")
 	}

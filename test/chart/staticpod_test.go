@@ -30,6 +30,8 @@ func (c *cluster) kubeadmArgs(pod v1.Pod) []string {
 	return objects{}.argsOutsideThePod(c.t, pod.Spec, map[string]string{
 		"/etc/kubernetes/controller-manager.conf": c.kubeconfigOf("system:kube-controller-manager"),
 		"/etc/kubernetes/pki/ca.crt":              c.ControlPlane.CAFile(),
+		"/etc/kubernetes/pki/ca.key":              c.ControlPlane.CAKeyFile(),
+		"/etc/kubernetes/pki/sa.key":              c.ControlPlane.ServiceAccountKeyFile(),
 	})
 }
 

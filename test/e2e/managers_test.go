@@ -43,7 +43,7 @@ func TestAManagersBadInputGivesOneLine(t *testing.T) {
 	port := busy.Addr().(*net.TCPAddr).Port
 	kubeconfig := file("kubeconfig", fmt.Sprintf("{current-context: c, contexts: [{name: c, context: {cluster: c}}], clusters: [{name: c, cluster: {server: 'https://%s'}}]}", busy.Addr()))
 	valid := map[string][]string{
-		coreManager: {"--kubeconfig=" + kubeconfig, "--secure-port=0", "--allow-uncovered-controllers"},
+		coreManager: {"--kubeconfig=" + kubeconfig, "--secure-port=0"},
 		cloudManager: {
 			"--kubeconfig=" + kubeconfig, "--secure-port=0", "--cloud-provider=local",
 			"--cloud-config=" + file("cloud.yaml", "{socket: /absent, tokenFile: /absent, clusterID: c}"),
@@ -68,7 +68,7 @@ func TestAManagersBadInputGivesOneLine(t *testing.T) {
 		{both, "--service-account-prefix=Bad_", `--service-account-prefix "Bad_"`},
 		{both, "--logging-format=xml", `xml`},
 		{both, "--enable-leader-migration --leader-migration-config=" + file("migration.yaml", "leadrName: a"), `migration.yaml: .*leadrName.*did you mean "leaderName"`},
-		{both[1:], "--allow-uncovered-controllers=false", `is the stock manager's`},
+		{both[1:], "--controllers=*,-job", `is the stock manager's`},
 		{both[:1], "--cloud-provider=", `--cloud-provider is required`},
 		{both[:1], "--cloud-provider=locl", `unknown provider "locl": did you mean "local"`},
 		{both[:1], "--cloud-config=absent.yaml", `--cloud-config: .*absent.yaml: no such file`},
