@@ -1,0 +1,68 @@
+package csr
+
+import (
+	"crypto/x509"
+	"encoding/pem"
+	"slices"
+	"time"
+
+	certificatesv1 "k8s.io/api/certificates/v1"
+)
+
+const (
+	keepPending  = 24 * time.Hour
+	keepFinished = time.Hour
+)
+
+// Deadline is when a request has served its purpose.
+type Deadline struct {
+	At time.Time
+	// State is pending, denied, failed, issued or expired.
+	State string
+}
+
+// KeptUntil returns false for a request that is never cleaned up, such as one that awaits its signer.
+func KeptUntil(request *certificatesv1.CertificateSigningRequest) (Deadline, bool) {
+	var deadlines []Deadline
+	if len(request.Status.Conditions) == 0 {
+		deadlines = append(deadlines, Deadline{request.CreationTimestamp.Add(keepPending), "pending"})
+	}
+	issued := firstCertificate(request.Status.Certificate)
+	for _, condition := range request.Status.Conditions {
+		switch since := condition.LastUpdateTime.Time; {
+		case since.IsZero():
+		case condition.Type == certificatesv1.CertificateDenied:
+			deadlines = append(deadlines, Deadline{since.Add(keepFinished), "denied"})
+		case condition.Type == certificatesv1.CertificateFailed:
+			deadlines = append(deadlines, Deadline{since.Add(keepFinished), "failed"})
+		case condition.Type == certificatesv1.CertificateApproved && len(request.Status.Certificate) > 0:
+			deadlines = append(deadlines, Deadline{issuedAt(issued, since).Add(keepFinished), "issued"})
+		}
+	}
+	if issued != nil && Has(request, certificatesv1.CertificateApproved) {
+		deadlines = append(deadlines, Deadline{issued.NotAfter, "expired"})
+	}
+	if len(deadlines) == 0 {
+		return Deadline{}, false
+	}
+	return slices.MinFunc(deadlines, func(a, b Deadline) int { return a.At.Compare(b.At) }), true
+}
+
+// issuedAt is an estimate, since the request does not record it. Counting from the approval
+// alone would delete a certificate from a late signer before its owner could fetch it.
+func issuedAt(issued *x509.Certificate, approved time.Time) time.Time {
+	if issued != nil && issued.NotBefore.After(approved) {
+		return issued.NotBefore
+	}
+	return approved
+}
+
+// firstCertificate is nil if there is none that can be read.
+func firstCertificate(text []byte) *x509.Certificate {
+	block, _ := pem.Decode(text)
+	if block == nil {
+		return nil
+	}
+	certificate, _ := x509.ParseCertificate(block.Bytes)
+	return certificate
+}
