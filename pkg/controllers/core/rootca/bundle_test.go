@@ -14,6 +14,7 @@ import (
 	"github.com/tropopause/tropopause/internal/looptest"
 	"github.com/tropopause/tropopause/internal/pki"
 	"github.com/tropopause/tropopause/internal/proptest"
+	"github.com/tropopause/tropopause/internal/rootbundle"
 )
 
 func newPair(t *testing.T) (certificate, key string) {
@@ -46,9 +47,9 @@ func TestABundleIsReadAsPeopleSaveIt(t *testing.T) {
 		},
 	} {
 		path := writeFile(t, tc.file)
-		got, err := readBundle(path)
-		if got.text != tc.want || (err == nil) != (tc.problem == "") || err != nil && !strings.Contains(err.Error(), path+": "+tc.problem) {
-			t.Errorf("%s: got %q, %v", name, got.text, err)
+		got, err := rootbundle.Read(path)
+		if got.Text != tc.want || (err == nil) != (tc.problem == "") || err != nil && !strings.Contains(err.Error(), path+": "+tc.problem) {
+			t.Errorf("%s: got %q, %v", name, got.Text, err)
 		}
 	}
 }
@@ -59,9 +60,9 @@ func TestNothingButCertificatesIsEverPublished(t *testing.T) {
 	parts := []string{certificate, key, headless, key[:100] + "\n", "# " + strings.ReplaceAll(key, "\n", "\n# ") + "\n", "priv: 00:a1:b2\n"}
 	proptest.Check(t, func(t *rapid.T) {
 		file := strings.Join(rapid.SliceOfN(rapid.SampledFrom(parts), 0, 6).Draw(t, "parts"), "")
-		got, err := parseBundle([]byte(file))
-		if want := strings.Repeat(certificate, strings.Count(file, certificate)); got.text != want || (err != nil) != (want == "") {
-			t.Fatalf("got %q, %v; want %q", got.text, err, want)
+		got, err := rootbundle.Parse([]byte(file))
+		if want := strings.Repeat(certificate, strings.Count(file, certificate)); got.Text != want || (err != nil) != (want == "") {
+			t.Fatalf("got %q, %v; want %q", got.Text, err, want)
 		}
 	})
 }

@@ -6,7 +6,6 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/spf13/pflag"
 	v1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -16,13 +15,13 @@ import (
 
 	"github.com/tropopause/tropopause/internal/access"
 	"github.com/tropopause/tropopause/internal/pernamespace"
+	"github.com/tropopause/tropopause/internal/rootbundle"
 	"github.com/tropopause/tropopause/pkg/manager"
 )
 
 // Controller declares the loop.
 func Controller() manager.Controller {
-	var file string
-	var fromFile bundle
+	source := &rootbundle.Source{}
 	return manager.Controller{
 		Name:    "root-ca-certificate-publisher-controller",
 		Aliases: []string{"root-ca-cert-publisher"},
@@ -36,28 +35,14 @@ func Controller() manager.Controller {
 			access.Rule("", "configmaps", "create"),
 			access.Rule("", "configmaps", "update", configMapName),
 		},
-		Flags: func(flags *pflag.FlagSet) {
-			flags.StringVar(&file, "root-ca-file", "",
-				"PEM file of the certificates with which pods verify the API server. The default is the authority that this process trusts.")
-		},
-		Validate: func() (err error) {
-			if file == "" {
-				return nil
-			}
-			if fromFile, err = readBundle(file); err != nil {
-				return fmt.Errorf("--root-ca-file: %w", err)
-			}
-			return nil
-		},
+		Flags:    source.AddFlag,
+		Validate: source.Validate,
 		Setup: func(ctx context.Context, loop *manager.Loop) error {
-			if file != "" {
-				return setup(ctx, loop, fromFile)
-			}
-			own, err := clientBundle(loop.Config)
+			roots, err := source.Bundle(loop.Config)
 			if err != nil {
-				return fmt.Errorf("--root-ca-file is not set, and the client's own authority cannot be published: %w", err)
+				return err
 			}
-			return setup(ctx, loop, own)
+			return setup(ctx, loop, roots)
 		},
 	}
 }
@@ -68,14 +53,14 @@ type publisher struct {
 	certificates string
 }
 
-func setup(ctx context.Context, loop *manager.Loop, roots bundle) error {
-	if roots.trimmed {
+func setup(ctx context.Context, loop *manager.Loop, roots rootbundle.Bundle) error {
+	if roots.Trimmed {
 		klog.FromContext(ctx).Info("The root CA file holds more than certificates; only they are published")
-	} else if roots.text == "" {
+	} else if roots.Text == "" {
 		klog.FromContext(ctx).Info("No root CA is known, so new namespaces get an empty bundle; set --root-ca-file")
 	}
 	configMaps := loop.Informers.Core().V1().ConfigMaps()
-	p := &publisher{loop: loop, configMaps: configMaps.Lister(), certificates: roots.text}
+	p := &publisher{loop: loop, configMaps: configMaps.Lister(), certificates: roots.Text}
 	pernamespace.Keep(loop, pernamespace.Object{
 		Name: configMapName, Informer: configMaps.Informer(), Queue: "root_ca_cert_publisher", Ensure: p.ensure,
 	})

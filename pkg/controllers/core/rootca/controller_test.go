@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/tropopause/tropopause/internal/looptest"
+	"github.com/tropopause/tropopause/internal/rootbundle"
 )
 
 func TestMain(m *testing.M) { looptest.Main(m) }
@@ -67,7 +68,7 @@ func TestTheDefaultIsTheClientsOwnAuthority(t *testing.T) {
 	env := looptest.New(t)
 	env.Start(looptest.Only(Controller)).Settle()
 	got := looptest.Must(env.Client.CoreV1().ConfigMaps("default").Get(t.Context(), configMapName, metav1.GetOptions{}))(t)
-	if _, err := parseBundle([]byte(got.Data[dataKey])); err != nil {
+	if _, err := rootbundle.Parse([]byte(got.Data[dataKey])); err != nil {
 		t.Error(err)
 	}
 }
