@@ -1,7 +1,11 @@
 package identity
 
 import (
+	"crypto"
+	"crypto/rand"
+	"crypto/x509"
 	"crypto/x509/pkix"
+	"encoding/pem"
 	"errors"
 	"fmt"
 	"net/http"
@@ -14,6 +18,7 @@ import (
 
 	certificatesv1 "k8s.io/api/certificates/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/keyutil"
 
 	"github.com/tropopause/tropopause/internal/csr"
 	"github.com/tropopause/tropopause/internal/looptest"
@@ -87,6 +92,17 @@ func TestEachSignerUsesItsOwnAuthority(t *testing.T) {
 	s.check(os.Rename(keyFileOf(next.CertFile), keyFileOf(people.CertFile)))
 	s.askApproved("rotated", csr.APIServerClient, pkix.Name{CommonName: "jane"})
 	s.Eventually("the new one serves", s.isIssued("rotated", next.Cert))
+
+	key := looptest.Must(keyutil.PrivateKeyFromFile(keyFileOf(people.CertFile)))(t).(crypto.Signer)
+	template := &x509.Certificate{NotAfter: time.Now().Add(-time.Hour)}
+	expired := looptest.Must(x509.CreateCertificate(rand.Reader, template, template, key.Public(), key))(t)
+	s.check(os.WriteFile(people.CertFile, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: expired}), 0o600))
+	s.askApproved("too-late", csr.APIServerClient, pkix.Name{CommonName: "jane"})
+	if event := s.WaitForEvent("too-late", "SigningFailed"); !strings.Contains(event.Message, "certificate expired at") {
+		t.Errorf("the event says %s", event.Message)
+	}
+	s.check(os.WriteFile(people.CertFile, next.Cert, 0o600))
+	s.Eventually("a request outlasts an expired authority", s.isIssued("too-late", next.Cert))
 }
 
 func TestSigningFlagsAreCheckedAtTheStart(t *testing.T) {
@@ -116,12 +132,7 @@ func TestAStaleCacheDecidesNoRequest(t *testing.T) {
 	s.askApproved("to-sign", csr.APIServerClient, pkix.Name{CommonName: "jane"})
 	s.ask(s.Config, "to-clean", csr.APIServerClient, node("a"))
 	s.judge("to-clean", certificatesv1.CertificateDenied, 2*time.Hour)
-	p := s.Launch(certificateLoops, func(r looptest.Request) int {
-		if r.Resource == "certificatesigningrequests" && r.Name != "" {
-			return http.StatusInternalServerError
-		}
-		return 0
-	}, s.clusterSigningFlags()...)
+	p := s.Launch(certificateLoops, refusing("certificatesigningrequests", http.StatusInternalServerError), s.clusterSigningFlags()...)
 	p.WaitUntilReady()
 
 	release := p.HoldWatch("certificatesigningrequests")
@@ -160,7 +171,7 @@ func TestARequestIsDeletedWhenItsTimeComes(t *testing.T) {
 
 func TestRequestsSurviveAKillAtEveryWrite(t *testing.T) {
 	looptest.KillAtEveryWrite(t, func(t *testing.T, env *looptest.Env) looptest.Scenario {
-		s := scene{env, t}
+		s := sceneIn(t, env)
 		s.ask(s.Config, "new", csr.KubeletClient, node("a"))
 		s.ask(s.Config, "old", csr.APIServerClient, node("a"))
 		s.judge("old", certificatesv1.CertificateDenied, 2*time.Hour)
