@@ -157,10 +157,12 @@ func tokenScenarios() []scenario {
 			r.create("Secret/listed", tokenFor("robot"), `metadata: {labels: {`+lastUsed+`: "2999-01-01"}}`)
 			r.expect(are(4, "Secret/*", ""), unfilled, are(0, "Secret/*", `data: {namespace: null}`))
 		}, afterTakeover: func(r *run) {
+			// This comes first, since a manager that has not loaded its cache would miss the deletion of a Secret.
+			r.patch("Secret/empty", `data: {token: null}`)
+			r.expect(unfilled)
 			r.delete("Secret/listed")
 			r.delete("ServiceAccount/leaver")
-			r.patch("Secret/empty", `data: {token: null}`)
-			r.expect(gone("Secret/leavers"), unfilled, are(0, "ServiceAccount/*", `secrets: [{name: listed}]`))
+			r.expect(gone("Secret/leavers"), are(0, "ServiceAccount/*", `secrets: [{name: listed}]`))
 		}},
 		// Both managers look when they start, and then once a day.
 		{name: "token-retirement", loops: []string{"legacy-serviceaccount-token-cleaner-controller"}, beforeStart: func(r *run) {
