@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"flag"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -89,8 +90,14 @@ func writeController(page *bytes.Buffer, c manager.Controller) {
 	for _, resource := range c.Watches {
 		watches = append(watches, resource.GroupResource().String())
 	}
+	for _, s := range c.Subsets {
+		watches = append(watches, s.Resource.GroupResource().String()+" with "+s.FieldSelector+" in "+cmp.Or(s.Namespace, "any namespace"))
+	}
 	fmt.Fprintf(page, "\n## %s\n\n%s\n\n", c.Name, c.Summary)
 	fmt.Fprintf(page, "- Also called: %s\n- Account without a prefix: %s\n- Watches: %s\n", code(c.Aliases...), code(cmp.Or(c.Account, c.Name)), code(watches...))
+	if c.StockUsesProcess {
+		page.WriteString("- Acts as the process if that account has no role\n")
+	}
 	if c.OffByDefault {
 		page.WriteString("- Runs only if `--controllers` names it\n")
 	}
@@ -99,6 +106,11 @@ func writeController(page *bytes.Buffer, c manager.Controller) {
 	}
 	for _, rule := range c.Rules {
 		fmt.Fprintf(page, "- May %s: %s\n", strings.Join(rule.Verbs, ", "), code(rule.Resources...))
+	}
+	for _, namespace := range slices.Sorted(maps.Keys(c.NamespaceRules)) {
+		for _, rule := range c.NamespaceRules[namespace] {
+			fmt.Fprintf(page, "- May %s in %s: %s\n", strings.Join(rule.Verbs, ", "), code(namespace), code(rule.Resources...))
+		}
 	}
 	for _, rule := range c.OptionalRules {
 		fmt.Fprintf(page, "- May, but need not, %s: %s\n", strings.Join(rule.Verbs, ", "), code(rule.Resources...))

@@ -96,7 +96,7 @@ func TestWithItsComplementEachLoopOfAKubeadmClusterRunsOnce(t *testing.T) {
 		if diff := cmp.Diff(alone, together); diff != "" {
 			t.Errorf("with %s (-stock alone +together):\n%s", complement, diff)
 		}
-		for _, want := range []string{`not covered by this manager" controller="job-controller"`, `no effect" gate="HPAScaleToZero"`} {
+		for _, want := range []string{`no effect" gate="HPAScaleToZero"`} {
 			if !strings.Contains(ours.Logs(), want) {
 				t.Errorf("the log lacks %s", want)
 			}

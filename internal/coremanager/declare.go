@@ -4,7 +4,11 @@ package coremanager
 import (
 	"github.com/tropopause/tropopause/pkg/controllers/core/attachdetach"
 	"github.com/tropopause/tropopause/pkg/controllers/core/autoscaler"
+	"github.com/tropopause/tropopause/pkg/controllers/core/bootstrapsigner"
 	"github.com/tropopause/tropopause/pkg/controllers/core/cronjob"
+	"github.com/tropopause/tropopause/pkg/controllers/core/csrapprover"
+	"github.com/tropopause/tropopause/pkg/controllers/core/csrcleaner"
+	"github.com/tropopause/tropopause/pkg/controllers/core/csrsigner"
 	"github.com/tropopause/tropopause/pkg/controllers/core/daemonset"
 	"github.com/tropopause/tropopause/pkg/controllers/core/deployment"
 	"github.com/tropopause/tropopause/pkg/controllers/core/disruption"
@@ -14,6 +18,7 @@ import (
 	"github.com/tropopause/tropopause/pkg/controllers/core/ephemeralvolume"
 	"github.com/tropopause/tropopause/pkg/controllers/core/garbagecollector"
 	"github.com/tropopause/tropopause/pkg/controllers/core/job"
+	"github.com/tropopause/tropopause/pkg/controllers/core/legacytokencleaner"
 	"github.com/tropopause/tropopause/pkg/controllers/core/namespace"
 	"github.com/tropopause/tropopause/pkg/controllers/core/nodeipam"
 	"github.com/tropopause/tropopause/pkg/controllers/core/nodelifecycle"
@@ -26,11 +31,14 @@ import (
 	"github.com/tropopause/tropopause/pkg/controllers/core/replicationcontroller"
 	"github.com/tropopause/tropopause/pkg/controllers/core/resourceclaim"
 	"github.com/tropopause/tropopause/pkg/controllers/core/resourcequota"
+	"github.com/tropopause/tropopause/pkg/controllers/core/roleaggregation"
 	"github.com/tropopause/tropopause/pkg/controllers/core/rootca"
 	"github.com/tropopause/tropopause/pkg/controllers/core/serviceaccount"
+	"github.com/tropopause/tropopause/pkg/controllers/core/serviceaccounttoken"
 	"github.com/tropopause/tropopause/pkg/controllers/core/servicecidr"
 	"github.com/tropopause/tropopause/pkg/controllers/core/statefulset"
 	"github.com/tropopause/tropopause/pkg/controllers/core/tainteviction"
+	"github.com/tropopause/tropopause/pkg/controllers/core/tokencleaner"
 	"github.com/tropopause/tropopause/pkg/controllers/core/ttlafterfinished"
 	"github.com/tropopause/tropopause/pkg/controllers/core/vacprotection"
 	"github.com/tropopause/tropopause/pkg/controllers/core/volumebinder"
@@ -47,6 +55,14 @@ func Declare() manager.Manager {
 		Controllers: []manager.Controller{
 			serviceaccount.Controller(),
 			rootca.Controller(),
+			csrapprover.Controller(),
+			csrsigner.Controller(),
+			csrcleaner.Controller(),
+			bootstrapsigner.Controller(),
+			tokencleaner.Controller(),
+			serviceaccounttoken.Controller(),
+			legacytokencleaner.Controller(),
+			roleaggregation.Controller(),
 			namespace.Controller(),
 			garbagecollector.Controller(),
 			resourcequota.Controller(),

@@ -114,12 +114,13 @@ func TestTheStockLeaseNeedsConsent(t *testing.T) {
 	// A command line that passes the guard stops at the next check.
 	const passed = `^--kubeconfig: .*absent`
 	for args, want := range map[string]string{
-		"":                              refused,
-		"--controllers=*,-job":          refused,
-		"--controllers=*,-namespace":    `\(.* namespace-controller`,
-		"--allow-uncovered-controllers": passed,
-		"--leader-elect=false":          passed,
-		"--leader-elect-resource-name=tropopause": passed,
+		"": passed,
+		"--controllers=*,bootstrapsigner,tokencleaner":              passed,
+		"--controllers=*,-job":                                      refused,
+		"--controllers=*,-namespace":                                `\(.* namespace-controller`,
+		"--controllers=job --allow-uncovered-controllers":           passed,
+		"--controllers=job --leader-elect=false":                    passed,
+		"--controllers=job --leader-elect-resource-name=tropopause": passed,
 	} {
 		_, err := invoke(t, append(strings.Fields(args), "--kubeconfig="+filepath.Join(t.TempDir(), "absent"))...)
 		if err == nil || !regexp.MustCompile(want).MatchString(err.Error()) {
@@ -138,17 +139,17 @@ func TestTheComplementOfACommandLine(t *testing.T) {
 	}
 	for args, want := range map[string]string{
 		"--controllers=nodeipam,namespace":                                       `^\*,-namespace-controller,-node-ipam-controller$`,
-		"--controllers=-nodeipam,node-ipam-controller,job":                       `^\*$`,
-		"--controllers=tokencleaner,-bootstrapsigner":                            `^\*,token-cleaner-controller$`,
+		"--controllers=-nodeipam,node-ipam-controller,svm":                       `^\*$`,
+		"--controllers=selinux-warning-controller,-svm":                          `^\*,selinux-warning-controller$`,
 		"--controllers=nodeipam --enable-leader-migration":                       `^\*,-node-ipam-controller$`,
 		"--controllers=nodeipam" + migration("another-manager"):                  `^\*,-node-ipam-controller$`,
 		"--controllers=nodeipam" + migration("*"):                                `node-ipam-controller under the lease moving`,
 		"--feature-gates=SeparateTaintEvictionController=false":                  `runs taint-eviction-controller inside another`,
-		"--controllers=job --feature-gates=HPAScaleToZero=false":                 `^\*$`,
+		"--controllers=-job --feature-gates=HPAScaleToZero=false":                `^\*$`,
 		"--feature-gates=HPAScaleToZero":                                         `write NAME=true or NAME=false`,
 		"--controllers=*,tokencleaner --controllers=deployment":                  `deployment does not replace the other --controllers`,
 		"--controllers=replicaset --controllers=*":                               `replicaset does not replace the other --controllers`,
-		"--controllers=* --controllers=-deployment --controllers=tokencleaner":   `^\*,-daemonset-controller,-disruption-controller,-endpoints-controller,.*,token-cleaner-controller$`,
+		"--controllers=* --controllers=-deployment --controllers=tokencleaner":   `^\*,.*-daemonset-controller,-disruption-controller,-endpoints-controller,.*,-token-cleaner-controller$`,
 		"--controllers=deployment --controllers=replicaset --node-sync-period=0": `^\*,-deployment-controller,-replicaset-controller$`,
 		"--controllers=statefullset":                                             `unknown controller "statefullset": did you mean "statefulset"`,
 	} {

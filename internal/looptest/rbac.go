@@ -46,7 +46,11 @@ func (e *Env) AssertFitsBuiltInRole(c manager.Controller) {
 	if c.EventSource != "" {
 		rules = append([]rbacv1.PolicyRule{access.Rule("", "events", "create patch")}, rules...)
 	}
-	for _, permission := range access.Expand("", rules...) {
+	permissions := access.Expand("", rules...)
+	for namespace, local := range c.NamespaceRules {
+		permissions = append(permissions, access.Expand(namespace, local...)...)
+	}
+	for _, permission := range permissions {
 		account := rbacv1.Subject{Kind: rbacv1.ServiceAccountKind, Namespace: metav1.NamespaceSystem, Name: cmp.Or(c.Account, c.Name)}
 		if err := manifest.Allowed(e.t.Context(), e.Client, account, permission); err != nil {
 			e.t.Errorf("%s needs more than its built-in role: %v", c.Name, err)

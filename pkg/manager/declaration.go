@@ -15,6 +15,7 @@ import (
 
 	"github.com/tropopause/tropopause/internal/access"
 	"github.com/tropopause/tropopause/internal/extension"
+	"github.com/tropopause/tropopause/internal/subset"
 )
 
 // Controller declares one loop. Flag help, RBAC, health checks and the reference
@@ -29,6 +30,9 @@ type Controller struct {
 	// Account is the loop's service account when there is no
 	// --service-account-prefix. It defaults to Name.
 	Account string
+	// StockUsesProcess says that the built-in roles give the loop's rights to the process and
+	// to no account. With no prefix, the loop then acts as the process unless Account has them.
+	StockUsesProcess bool
 	// EventSource names the loop in events. Setting it grants the right to write them.
 	EventSource string
 	// OffByDefault keeps the loop out of --controllers=*.
@@ -39,13 +43,18 @@ type Controller struct {
 	Watches []schema.GroupVersionResource
 	// WatchesEverything lets the process list and watch every resource, for Loop.Kinds.
 	WatchesEverything bool
+	// Subsets are the parts of further resources that the loop reads through Loop.Subset.
+	// They serve this module's own loops, and may change.
+	Subsets []subset.Subset
 	// Rules cover every request that the loop makes through Loop.Client.
 	Rules []rbacv1.PolicyRule
+	// NamespaceRules are further Rules, each for only the namespace that is its key.
+	NamespaceRules map[string][]rbacv1.PolicyRule
 	// OptionalRules cover requests that the loop can do without. They are granted like
 	// Rules, and never affect readiness. One for events replaces that of EventSource.
 	OptionalRules []rbacv1.PolicyRule
 
-	// Flags adds the loop's own flags. It may be nil.
+	// Flags adds the loop's own flags. Loops that add the same name each get its value. It may be nil.
 	Flags func(*pflag.FlagSet)
 	// Validate checks them at start-up, if the loop is selected. It may be nil.
 	Validate func() error

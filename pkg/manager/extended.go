@@ -89,15 +89,15 @@ func (i *invocation) Needs() (needs []extension.Need, err error) {
 		if s.state == loopstatus.Skipped {
 			continue
 		}
-		process := extension.Need{Part: c.Name, Permissions: access.Expand("", c.watchRules()...)}
+		process := extension.Need{Part: c.Name, Permissions: c.processNeeds()}
 		if !o.useAccounts {
-			process.Permissions = append(process.Permissions, access.Expand("", c.rules()...)...)
+			process.Permissions = append(process.Permissions, c.accountNeeds()...)
 			needs = append(needs, process)
 			continue
 		}
 		account := types.NamespacedName{Namespace: o.accountNamespace, Name: o.accountOf(c)}
 		process.Permissions = append(process.Permissions, access.Expand(account.Namespace, access.Rule("", "serviceaccounts/token", "create", account.Name))...)
-		needs = append(needs, process, extension.Need{Part: c.Name, Account: account, Permissions: access.Expand("", c.rules()...)})
+		needs = append(needs, process, extension.Need{Part: c.Name, Account: account, Permissions: c.accountNeeds()})
 	}
 	if lease := o.lease(); lease.Name != "" {
 		needs = append(needs, extension.Need{Part: "leader election", Permissions: access.Expand(lease.Namespace, i.selected.leaseRules(o)...)})

@@ -46,6 +46,7 @@ type Loop struct {
 	process    *access.Identity
 	account    *access.Identity
 	rehearsal  *rehearsal
+	subsets    *subsets
 	caches     map[schema.GroupResource]cache.SharedIndexInformer
 	handlers   []cache.DoneChecker
 	setupErr   error
@@ -111,10 +112,10 @@ func (l *Loop) Permitted(ctx context.Context) error {
 	defer cancel()
 	c := l.controller
 	// The process is first, since asking as the account may create it.
-	if err := l.process.Refused(ctx, c.Name, access.Expand("", c.watchRules()...)); err != nil || l.rehearsal != nil {
+	if err := l.process.Refused(ctx, c.Name, c.processNeeds()); err != nil || l.rehearsal != nil {
 		return err
 	}
-	return l.account.Refused(ctx, c.Name, access.Expand("", c.rules()...))
+	return l.account.Refused(ctx, c.Name, c.accountNeeds())
 }
 
 // OnStart runs start after the caches have loaded and before any worker. An

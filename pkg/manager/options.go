@@ -98,6 +98,7 @@ func (o *options) addFlags() {
 		m.Flags(o.flags.FlagSet(m.Name))
 	}
 	var names, offByDefault []string
+	shared := sharedFlags{}
 	for _, c := range m.Controllers {
 		names = append(names, c.Name)
 		if c.OffByDefault {
@@ -105,6 +106,7 @@ func (o *options) addFlags() {
 		}
 		if c.Flags != nil {
 			c.Flags(o.flags.FlagSet(c.Name))
+			shared.join(o.flags.FlagSet(c.Name))
 		}
 	}
 

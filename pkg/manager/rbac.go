@@ -48,23 +48,35 @@ func (s *selection) rbacObjects(o *options, user string) ([]any, error) {
 	if user == "" {
 		process = p.serviceAccount(o.accountPrefix + o.manager.Name)
 	}
-	var watches []rbacv1.PolicyRule
+	// The key is a namespace, or empty for all.
+	watches := map[string][]rbacv1.PolicyRule{}
 	minted := sets.New[string]()
 	for _, h := range holders {
-		watches = append(watches, h.declared.watchRules()...)
+		watches[""] = append(watches[""], h.declared.watchRules()...)
+		for _, s := range h.declared.Subsets {
+			watches[s.Namespace] = append(watches[s.Namespace], subsetRule(s))
+		}
 		subject := process
 		if o.useAccounts {
 			subject = p.serviceAccount(h.account)
 			minted.Insert(h.account)
 		}
 		p.grantEverywhere(h.role, subject, slices.Concat(h.declared.rules(), h.declared.OptionalRules))
+		for _, namespace := range slices.Sorted(maps.Keys(h.declared.NamespaceRules)) {
+			p.grantIn(namespace, h.role, subject, h.declared.NamespaceRules[namespace])
+		}
 	}
 
-	p.grantEverywhere(o.manager.Name, process, append(slices.Concat(mergeWatches(watches), o.manager.Rules),
+	p.grantEverywhere(o.manager.Name, process, append(slices.Concat(mergeWatches(watches[""]), o.manager.Rules),
 		access.Rule("authentication.k8s.io", "tokenreviews", "create"),
 		access.Rule("authorization.k8s.io", "subjectaccessreviews", "create")))
 	local := map[string][]rbacv1.PolicyRule{
 		metav1.NamespaceSystem: {access.Rule("", "configmaps", "get list watch", "extension-apiserver-authentication")},
+	}
+	for namespace, rules := range watches {
+		if namespace != "" {
+			local[namespace] = append(local[namespace], mergeWatches(rules)...)
+		}
 	}
 	if election := o.generic.LeaderElection; election.LeaderElect {
 		local[election.ResourceNamespace] = append(local[election.ResourceNamespace], s.leaseRules(o)...)
@@ -83,7 +95,7 @@ func (s *selection) rbacObjects(o *options, user string) ([]any, error) {
 		}
 	}
 	for _, namespace := range slices.Sorted(maps.Keys(local)) {
-		p.grantIn(namespace, process, local[namespace])
+		p.grantIn(namespace, o.manager.Name, process, local[namespace])
 	}
 	return p.objects(), nil
 }
@@ -133,8 +145,8 @@ func (p *policy) grantEverywhere(role string, subject rbacv1.Subject, rules []rb
 		})
 }
 
-func (p *policy) grantIn(namespace string, subject rbacv1.Subject, rules []rbacv1.PolicyRule) {
-	meta := p.roleMeta(namespace, p.options.manager.Name)
+func (p *policy) grantIn(namespace, role string, subject rbacv1.Subject, rules []rbacv1.PolicyRule) {
+	meta := p.roleMeta(namespace, role)
 	p.grants = append(p.grants,
 		&rbacv1.Role{TypeMeta: rbacKind("Role"), ObjectMeta: meta, Rules: rules},
 		&rbacv1.RoleBinding{

@@ -39,6 +39,7 @@ type runner struct {
 	client    kubernetes.Interface
 	informers informers.SharedInformerFactory
 	kinds     *kinds.Pool
+	subsets   *subsets
 	watchdog  *leaderelection.HealthzAdaptor
 	// takingOver is set while Manager.Lead runs.
 	takingOver atomic.Pointer[turn]
@@ -109,6 +110,7 @@ func newRunner(ctx context.Context, o *options, config *rest.Config) (*runner, e
 	if r.kinds, err = kinds.NewPool(ctx, r.clients.process.Config("metadata-informers")); err != nil {
 		return nil, err
 	}
+	r.subsets = newSubsets(r.client)
 	resync := wait.Jitter(o.generic.MinResyncPeriod.Duration, 1)
 	r.informers = informers.NewSharedInformerFactoryWithOptions(r.client, resync, informers.WithTransform(r.trim))
 	return r, nil
@@ -239,7 +241,7 @@ func (r *runner) setUp(ctx, informersCtx context.Context, migrated bool) ([]*slo
 		if s.migrated != migrated || s.status().State == loopstatus.Skipped {
 			continue
 		}
-		applies, err := s.setUp(ctx, r.clients, r.informers, r.kinds)
+		applies, err := s.setUp(ctx, r.clients, r.informers, r.kinds, r.subsets)
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", s.controller.Name, err)
 		}
@@ -248,5 +250,6 @@ func (r *runner) setUp(ctx, informersCtx context.Context, migrated bool) ([]*slo
 		}
 	}
 	r.informers.StartWithContext(informersCtx)
+	r.subsets.start(informersCtx)
 	return active, nil
 }

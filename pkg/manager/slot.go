@@ -42,10 +42,9 @@ func (s *slot) withLogger(ctx context.Context) context.Context {
 }
 
 // setUp builds the loop. It reports false if the controller does not apply.
-func (s *slot) setUp(ctx context.Context, clients *clients, factory informers.SharedInformerFactory, pool *kinds.Pool) (bool, error) {
+func (s *slot) setUp(ctx context.Context, clients *clients, factory informers.SharedInformerFactory, pool *kinds.Pool, subsets *subsets) (bool, error) {
 	ctx, c := s.withLogger(ctx), s.controller
-	account := clients.options.accountOf(c)
-	identity, err := clients.identity(account)
+	identity, err := clients.identityOf(ctx, c)
 	if err != nil {
 		return false, err
 	}
@@ -57,6 +56,7 @@ func (s *slot) setUp(ctx context.Context, clients *clients, factory informers.Sh
 		process:    clients.process,
 		account:    identity,
 		rehearsal:  s.rehearsal,
+		subsets:    subsets,
 		caches:     map[schema.GroupResource]cache.SharedIndexInformer{},
 	}
 	if loop.Client, err = kubernetes.NewForConfig(loop.Config); err != nil {
@@ -89,8 +89,8 @@ func (s *slot) setUp(ctx context.Context, clients *clients, factory informers.Sh
 	}
 
 	if s.rehearsal == nil {
-		clients.process.Need(c.Name, access.Expand("", c.watchRules()...))
-		identity.Need(c.Name, access.Expand("", c.rules()...))
+		clients.process.Need(c.Name, c.processNeeds())
+		identity.Need(c.Name, c.accountNeeds())
 	}
 	s.state, s.loop = loopstatus.Loading, loop
 	s.identities = slices.Compact([]*access.Identity{clients.process, identity})

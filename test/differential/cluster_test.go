@@ -69,7 +69,7 @@ func (c *cluster) flags(more []string) []string {
 		"--allocate-node-cidrs", "--cluster-cidr=10.128.0.0/12,fd00:128::/52", "--service-cluster-ip-range=10.96.0.0/16,fd00:96::/112",
 		"--node-monitor-period=500ms", "--node-monitor-grace-period=24h", "--node-startup-grace-period=2s", "--node-eviction-rate=100",
 		"--horizontal-pod-autoscaler-sync-period=500ms", "--horizontal-pod-autoscaler-downscale-stabilization=500ms",
-	}, more...)
+	}, append(c.credentialFlags(), more...)...)
 }
 
 func (c *cluster) startStock(flags ...string) {
@@ -83,7 +83,8 @@ func (c *cluster) startOurs(flags ...string) {
 		c.startStock(flags...)
 		return
 	}
-	c.ours = c.Start(func() *cobra.Command { return manager.NewCommand(coremanager.Declare()) }, c.flags(flags)...)
+	c.ours = c.Start(func() *cobra.Command { return manager.NewCommand(coremanager.Declare()) },
+		append(c.flags(flags), "--controllers=*,bootstrapsigner,tokencleaner")...)
 	c.stopManager = c.ours.Stop
 }
 

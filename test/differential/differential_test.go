@@ -54,9 +54,7 @@ type scenario struct {
 func written() []scenario {
 	return slices.Concat(kindScenarios(), namespaceScenarios(), collectorScenarios(), deploymentScenarios(), daemonScenarios(), takeoverScenarios(),
 		serviceScenarios(), nodeScenarios(), volumeScenarios(), replicaScenarios(), statefulScenarios(), budgetScenarios(),
-		jobScenarios(), cronJobScenarios(),
-		scalingScenarios(),
-		supportingScenarios())
+		jobScenarios(), cronJobScenarios(), scalingScenarios(), supportingScenarios(), identityScenarios())
 }
 
 func loopsOf(scenarios []scenario) (loops []string) {

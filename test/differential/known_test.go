@@ -65,6 +65,13 @@ func byDesign() []difference {
 			values:    []string{".status.conditions(FileSystemResizePending).message = *"},
 		},
 		{
+			name:      "messages on certificate requests",
+			reason:    "Ours are in its own words.",
+			scenarios: []string{"certificates"},
+			object:    "CertificateSigningRequest/*",
+			values:    []string{".status.conditions(*).message = *"},
+		},
+		{
 			name:      "nodes from before the start",
 			reason:    "Stock announces every node whenever it starts, and ours only new ones.",
 			scenarios: []string{"node-silent", "pod-collector"},

@@ -44,7 +44,7 @@ func normalise(h history, ca string) state {
 	for ref, o := range objects {
 		if text(o, "kind") != "Event" {
 			key := names.rewrite(ref)
-			s[key] = append(s[key], names.normalise("", withoutCounters(o)).(object))
+			s[key] = append(s[key], names.normalise("", decodeCredentials(withoutCounters(o))).(object))
 		} else if keepsEvents {
 			s[fmt.Sprintf("Event %s %s from %s about %s/%s", o["type"], o["reason"], cmp.Or(text(o, "source.component"), text(o, "reportingComponent")),
 				text(o, "involvedObject.kind"), names.rewrite(text(o, "involvedObject.name")))] = []object{{}}

@@ -60,6 +60,9 @@ func kinds() map[string]kind {
 
 		"HorizontalPodAutoscaler":   {"autoscaling/v2", "horizontalpodautoscalers", true},
 		"ValidatingAdmissionPolicy": {"admissionregistration.k8s.io/v1", "validatingadmissionpolicies", false},
+		"CertificateSigningRequest": {"certificates.k8s.io/v1", "certificatesigningrequests", false},
+		"ClusterRole":               {"rbac.authorization.k8s.io/v1", "clusterroles", false},
+		"Secret":                    {"v1", "secrets", true},
 	}
 }
 

@@ -120,6 +120,9 @@ func (r *recorder) add(c change) {
 
 // scenarioOf says whose an object is.
 func scenarioOf(namespace, name string) string {
+	if isForBootstrap(name) {
+		return bootstrapScenario
+	}
 	prefix, _, _ := strings.Cut(name, separator)
 	return cmp.Or(namespace, prefix)
 }

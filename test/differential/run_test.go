@@ -1,6 +1,7 @@
 package differential
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -73,7 +74,7 @@ func (r *run) find(c *cluster, pattern string) object {
 func (r *run) client(c *cluster, o object) dynamic.ResourceInterface {
 	k := kinds()[text(o, "kind")]
 	if k.namespaced {
-		return c.objects.Resource(k.groupVersionResource()).Namespace(r.name)
+		return c.objects.Resource(k.groupVersionResource()).Namespace(cmp.Or(text(o, "metadata.namespace"), r.name))
 	}
 	return c.objects.Resource(k.groupVersionResource())
 }
