@@ -139,7 +139,7 @@ func TestTheComplementOfACommandLine(t *testing.T) {
 	}
 	for args, want := range map[string]string{
 		"--controllers=nodeipam,namespace":                                       `^\*,-namespace-controller,-node-ipam-controller$`,
-		"--controllers=-nodeipam,node-ipam-controller,svm":                       `^\*$`,
+		"--controllers=-nodeipam,node-ipam-controller":                           `^\*$`,
 		"--controllers=selinux-warning-controller,-svm":                          `^\*,selinux-warning-controller$`,
 		"--controllers=nodeipam --enable-leader-migration":                       `^\*,-node-ipam-controller$`,
 		"--controllers=nodeipam" + migration("another-manager"):                  `^\*,-node-ipam-controller$`,
