@@ -62,6 +62,8 @@ type ControlPlane struct {
 	port       int
 	// balancer is nil if Start made this.
 	balancer *balancer
+	// staleServers says that some may still write with the key before the present one.
+	staleServers bool
 
 	closers  []io.Closer
 	stopOnce sync.Once

@@ -37,6 +37,9 @@ func (c *ControlPlane) EtcdMembers() (members []int) {
 // those that are running, or will be. Each step can be cut short and taken again.
 func (c *ControlPlane) StartEtcd(ctx context.Context, member int, logDir string) (e *Etcd, err error) {
 	switch existing := c.EtcdMembers(); {
+	case len(existing) == 0 && c.hasServed():
+		// The managers would take an empty etcd to mean that every Service and claim has gone.
+		return nil, fmt.Errorf("%w: no member has any left in %s: restore it", ErrDamaged, c.options.Dir)
 	case slices.Contains(existing, member) || member == 1 && len(existing) == 0:
 		// A removal may have been cut short before the data went.
 		if e, err = c.etcd.start(ctx, member, logDir); err != nil && member > 1 && c.wasRemoved(ctx, member) {

@@ -91,8 +91,11 @@ func EncryptsWith(dir string, key []byte) (bool, error) {
 func (c *ControlPlane) SetKey(key []byte, reload func() error) error {
 	dir := c.options.Dir
 	keys, err := readKeys(dir)
-	if err != nil || len(keys) > 0 && (key == nil || bytes.Equal(keys[0].Secret, key)) {
+	if err != nil {
 		return err
+	}
+	if len(keys) > 0 && (key == nil || bytes.Equal(keys[0].Secret, key)) {
+		return c.finishReload(reload)
 	}
 	if used, err := os.ReadFile(filepath.Join(dir, rewrittenFile)); len(keys) == 0 && err == nil && string(used) != keyName(key) {
 		return fmt.Errorf("%s is missing, and held the key of the Secrets: restore it, or give that key in spec.encryption", filepath.Join(dir, keyringFile))
@@ -103,21 +106,38 @@ func (c *ControlPlane) SetKey(key []byte, reload func() error) error {
 	}
 	named := []namedKey{{keyName(key), key}}
 	others := slices.DeleteFunc(keys, func(k namedKey) bool { return bytes.Equal(k.Secret, key) })
-	for _, stage := range [][]namedKey{slices.Concat(others, named), slices.Concat(named, others)} {
-		if err := writeKeys(dir, stage); err != nil {
-			return err
-		}
-		if err := reload(); err != nil {
-			return err
-		}
+	if err := writeKeys(dir, slices.Concat(others, named)); err != nil {
+		return err
 	}
-	return nil
+	if err := reload(); err != nil {
+		return err
+	}
+	c.staleServers = true
+	if err := writeKeys(dir, slices.Concat(named, others)); err != nil {
+		return err
+	}
+	return c.finishReload(reload)
+}
+
+func (c *ControlPlane) finishReload(reload func() error) error {
+	if !c.staleServers {
+		return nil
+	}
+	err := reload()
+	c.staleServers = err != nil
+	return err
+}
+
+// hasServed reports whether a cluster has ever finished a start here.
+func (c *ControlPlane) hasServed() bool {
+	_, err := os.Stat(filepath.Join(c.options.Dir, rewrittenFile))
+	return err == nil
 }
 
 // RewriteSecrets stores every Secret with the present key, unless that has been done.
 func (c *ControlPlane) RewriteSecrets(ctx context.Context, client kubernetes.Interface) error {
 	keys, err := readKeys(c.options.Dir)
-	if err != nil || len(keys) == 0 {
+	if err != nil || len(keys) == 0 || c.staleServers {
 		return err
 	}
 	mark := filepath.Join(c.options.Dir, rewrittenFile)

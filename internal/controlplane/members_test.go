@@ -168,10 +168,34 @@ func TestEveryServerCanReadAKeyBeforeAnyWritesWithIt(t *testing.T) {
 		t.Error(diff)
 	}
 
+	t.Log("Servers that were not restarted to write with a key are so the next time")
+	stages = nil
+	if err := m.SetKey(b, func() error {
+		if check(t, reload()); len(stages) == 2 {
+			return errors.New("failed")
+		}
+		return nil
+	}); err == nil {
+		t.Error("a failed reload passed")
+	}
+	check(t, errors.Join(m.SetKey(b, reload), m.SetKey(b, reload)))
+	if diff := cmp.Diff([]string{"ab", "ba", "ba"}, stages); diff != "" {
+		t.Error(diff)
+	}
+
 	check(t, os.WriteFile(filepath.Join(dir, rewrittenFile), []byte(keyName(a)), 0o600))
 	check(t, os.Remove(filepath.Join(dir, keyringFile)))
 	if err := m.SetKey(nil, reload); !strings.Contains(fmt.Sprint(err), "restore it") {
 		t.Errorf("a lost keyring gave %v", err)
 	}
 	check(t, m.SetKey(a, reload))
+}
+
+func TestLostDataIsNotTakenForANewCluster(t *testing.T) {
+	m := openMembers(t, t.TempDir())
+	check(t, os.WriteFile(filepath.Join(m.options.Dir, rewrittenFile), nil, 0o600))
+	var err error
+	if m.running[1], err = m.StartEtcd(m.ctx, 1, m.options.logDir()); !errors.Is(err, ErrDamaged) {
+		t.Errorf("got %v", err)
+	}
 }

@@ -39,6 +39,16 @@ func TestHooks(t *testing.T) {
 	}
 }
 
+func TestAHookWaitsForAProgramThatIsStillOpen(t *testing.T) {
+	at := Place{Root: t.TempDir(), LogDir: t.TempDir()}
+	script, err := os.OpenFile(filepath.Join(at.Root, "script"), os.O_CREATE|os.O_WRONLY, 0o700)
+	check(t, err)
+	_, err = script.WriteString("#!/bin/sh\n")
+	check(t, err)
+	time.AfterFunc(200*time.Millisecond, func() { _ = script.Close() })
+	check(t, RunHook(t.Context(), shape.Step{Name: "h", Command: []string{"./script"}, Timeout: time.Hour}, at))
+}
+
 func TestNoLinkLeadsAFileOutOfTheRoot(t *testing.T) {
 	root, outside := t.TempDir(), t.TempDir()
 	check(t, os.Symlink(outside, filepath.Join(root, "folder")))

@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 	"unicode"
 
@@ -47,7 +48,7 @@ func RunHook(ctx context.Context, hook shape.Step, at Place) error {
 	program, err := lookUp(hook.Command[0], path)
 	var child *process.Process
 	if err == nil {
-		child, err = process.Start(process.Command{
+		child, err = start(ctx, process.Command{
 			Name: "it", Path: program, Args: hook.Command[1:], Dir: at.Root, Log: log,
 			Env: slices.Concat(at.Env, []string{"PATH=" + path, "TROPOPAUSE_ROOT=" + at.Root}),
 		})
@@ -68,6 +69,18 @@ func RunHook(ctx context.Context, hook shape.Step, at Place) error {
 		return errors.Join(context.Cause(ctx), child.Kill())
 	}
 	return errors.Join(fmt.Errorf("the hook %s %s, with %s (log: %s)", hook.Name, outcome, outputOf(log), log), err)
+}
+
+// start waits out a program that is busy. A file asset is so for a moment if another
+// instance's child was forked while it was open for writing.
+func start(ctx context.Context, command process.Command) (*process.Process, error) {
+	for tries := 100; ; tries-- {
+		child, err := process.Start(command)
+		if !errors.Is(err, syscall.ETXTBSY) || tries == 0 || ctx.Err() != nil {
+			return child, err
+		}
+		time.Sleep(50 * time.Millisecond)
+	}
 }
 
 func lookUp(name, path string) (string, error) {

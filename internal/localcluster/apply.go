@@ -1,13 +1,13 @@
 package localcluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"time"
 
-	"github.com/tropopause/tropopause/internal/clusterspec"
 	"github.com/tropopause/tropopause/internal/clusterspec/shape"
 	"github.com/tropopause/tropopause/internal/localcloud/cloudapi"
 )
@@ -27,20 +27,25 @@ func (c *Cluster) apply(ctx context.Context, p Plan, drainTimeout time.Duration,
 	if port := c.target().spec.Cluster.Spec.APIServer.Port; wanted.spec.Cluster.Spec.APIServer.Port != port {
 		return errors.New("spec.apiServer.port: a running cluster cannot move its API: run 'local-cluster stop', and then this again")
 	}
+	if err := c.folder.checkVersionStep(wanted.spec.Cluster.Spec.KubernetesVersion); err != nil {
+		return err
+	}
 	if err := c.checkFlags(ctx, wanted); err != nil {
 		return err
 	}
 	if err := c.checkAPI(ctx); err != nil {
 		return err
 	}
-	err = c.grow(ctx, wanted, progress)
+	if err = c.grow(ctx, wanted, progress); err == nil {
+		err = c.checkFitToShrink(wanted)
+	}
 	for _, in := range c.surplus(wanted) {
 		if err == nil {
 			err = c.drain(ctx, in, drainTimeout, progress)
 		}
 	}
 	if err == nil {
-		err = c.setKey(wanted)
+		err = cmp.Or(c.setKey(wanted), context.Cause(ctx))
 	}
 	// From here on the caller's going away must not leave work half done.
 	finishing, cancel := c.WhileAlive(context.WithoutCancel(ctx))
@@ -112,6 +117,9 @@ func (c *Cluster) setKey(wanted *target) error {
 	}
 	return c.controlPlane.SetKey(key, func() error {
 		for _, m := range c.members() {
+			if c.alive.Err() != nil {
+				return context.Cause(c.alive)
+			}
 			if server := m.keeper(shape.APIServer); server != nil {
 				if err := server.restart(); err != nil {
 					return fmt.Errorf("give %s the new key: %w", m.boot.shape.Name, err)
@@ -123,10 +131,6 @@ func (c *Cluster) setKey(wanted *target) error {
 }
 
 func (c *Cluster) commit(ctx context.Context, wanted *target, progress io.Writer) error {
-	// The stored spec has no secrets, so these must be safe first.
-	if err := c.folder.issueTokens(wanted.spec.Cluster.Spec.BootstrapTokens); err != nil {
-		return err
-	}
 	if err := c.folder.commit(wanted.spec); err != nil {
 		return err
 	}
@@ -155,6 +159,9 @@ func (c *Cluster) conform(ctx context.Context, progress io.Writer) error {
 			return err
 		}
 	}
+	if err := c.noteServedVersion(); err != nil {
+		return err
+	}
 	// A connection may have ended with an API server that has gone.
 	err := await(ctx, func() error {
 		return errors.Join(c.deleteDepartedNodes(ctx), c.uncordon(ctx), c.publish(ctx, wanted.spec))
@@ -167,42 +174,4 @@ func (c *Cluster) conform(ctx context.Context, progress io.Writer) error {
 		say(progress, "The next apply or start will try again to %v", err)
 	}
 	return nil
-}
-
-func (c *Cluster) removeSurplus(ctx context.Context, wanted *target, progress io.Writer) error {
-	surplus := c.surplus(wanted)
-	for _, in := range surplus {
-		say(progress, "Terminating %s", in.shape.Name)
-		if number := in.shape.Setup.Member; number > 1 {
-			if err := c.removeMember(ctx, in); err != nil {
-				return err
-			}
-		}
-		if err := c.terminate(ctx, in); err != nil {
-			return err
-		}
-	}
-	// These have outlived their instances.
-	for _, number := range c.controlPlane.EtcdMembers() {
-		if number > len(wanted.withRole(clusterspec.ControlPlane)) {
-			if err := c.controlPlane.RemoveEtcd(ctx, number); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}
-
-func (c *Cluster) removeMember(ctx context.Context, in *instance) error {
-	if m := in.state().member; m != nil {
-		m.stopClients()
-		m.stopAPIServer()
-		// One that has no vote yet must not go on joining.
-		if m.etcdMember() == nil {
-			if err := in.unplug(); err != nil {
-				return err
-			}
-		}
-	}
-	return c.controlPlane.RemoveEtcd(ctx, in.shape.Setup.Member)
 }

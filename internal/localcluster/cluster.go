@@ -57,6 +57,8 @@ type Cluster struct {
 	apiPrepared, nodesRegistered, started chan struct{}
 	// changing has room for the one start, apply or rolling update that may run.
 	changing chan struct{}
+	// standIns are by member, and belong to whoever holds changing.
+	standIns map[int]*standIn
 
 	mu        sync.Mutex
 	current   *target
@@ -80,7 +82,7 @@ func Start(ctx context.Context, p Plan, progress io.Writer) (*Cluster, error) {
 	c := &Cluster{
 		name: p.Spec.Cluster.Name, folder: &folder{dir: p.Dir}, cgroup: p.Cgroup, progress: progress,
 		apiPrepared: make(chan struct{}), nodesRegistered: make(chan struct{}), started: make(chan struct{}),
-		changing: make(chan struct{}, 1), current: wanted, instances: map[string]*instance{},
+		changing: make(chan struct{}, 1), standIns: map[int]*standIn{}, current: wanted, instances: map[string]*instance{},
 		stopAnswering: func() error { return nil },
 	}
 	c.alive, c.fail = context.WithCancelCause(context.WithoutCancel(ctx))

@@ -66,6 +66,9 @@ func (c *Cluster) handle(ctx context.Context, r request, progress io.Writer) (an
 		answer.Link, err = c.DashboardLink(ctx)
 		return answer, err
 	}
+	if len(c.changing) > 0 && r.Operation != opAwait {
+		say(progress, waitingNotice)
+	}
 	select {
 	case c.changing <- struct{}{}:
 		defer func() { <-c.changing }()

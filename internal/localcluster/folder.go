@@ -168,6 +168,14 @@ func Delete(dir string) (found bool, err error) {
 	return found, errors.Join(f.deleteState(), f.lock.Close())
 }
 
+// FinishDeletion completes a Delete that was cut short, if there is one.
+func FinishDeletion(dir string) (err error) {
+	if f := (&folder{dir: dir}); f.has(markFile) && f.has(deletingFile) {
+		_, err = Delete(dir)
+	}
+	return err
+}
+
 func stateEntries() []string {
 	return []string{
 		appliedFile, v1alpha1File, recordsFolder, tokensFile, controlSocket, outputFile,
@@ -181,11 +189,26 @@ func (f *folder) deleteState() error {
 		return fmt.Errorf("delete the cluster: %w", err)
 	}
 	for _, name := range append(stateEntries(), deletingFile) {
-		if err := os.RemoveAll(f.path(name)); err != nil {
+		if err := removeRoot(f.path(name)); err != nil {
 			return fmt.Errorf("delete the cluster: %w", err)
 		}
 	}
 	return nil
+}
+
+// removeRoot also removes the folders that a hook has made read-only, as Go's module cache is.
+func removeRoot(path string) error {
+	if err := os.RemoveAll(path); !errors.Is(err, fs.ErrPermission) {
+		return err
+	}
+	// The walk follows no link, and the second removal reports what it could not mend.
+	_ = filepath.WalkDir(path, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() {
+			_ = os.Chmod(path, 0o700)
+		}
+		return nil
+	})
+	return os.RemoveAll(path)
 }
 
 // unusable adds the way out to an error about kept state.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"sync"
 
 	v1 "k8s.io/api/core/v1"
@@ -22,6 +21,8 @@ type instance struct {
 	programs programPaths
 	// fresh says that this run made it.
 	fresh bool
+	// stray says that it is left from a spec that was never stored, or has been replaced.
+	stray bool
 
 	mu  sync.Mutex
 	now instanceState
@@ -121,7 +122,7 @@ func (in *instance) follow(ctx context.Context) error {
 		return err
 	}
 	// The cloud closes only after ctx has ended, so the instance is terminated.
-	return os.RemoveAll(in.root())
+	return removeRoot(in.root())
 }
 
 // unplug cuts the power, and returns once nothing of the instance runs.

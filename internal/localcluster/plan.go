@@ -15,6 +15,7 @@ import (
 
 	"github.com/tropopause/tropopause/internal/clusterspec"
 	"github.com/tropopause/tropopause/internal/clusterspec/shape"
+	"github.com/tropopause/tropopause/internal/clusterspec/validation"
 	"github.com/tropopause/tropopause/internal/programs"
 	"github.com/tropopause/tropopause/internal/sandbox"
 )
@@ -59,6 +60,13 @@ func NewPlan(ctx context.Context, o Options) (p Plan, err error) {
 	if version := &p.Spec.Cluster.Spec.KubernetesVersion; *version == "" {
 		if *version, err = programs.ChosenKubernetes(); err != nil {
 			return p, err
+		}
+		// This is the default spec or a folder of v1alpha1, which have the dashboard wherever it can run.
+		dashboard := &p.Spec.Cluster.Spec.Addons.Dashboard
+		dashboard.Enabled = dashboard.Enabled && validation.RunsDashboard(*version)
+		// A stored spec that is not valid could never be read again.
+		if problems := validation.Validate(p.Spec); len(problems) > 0 {
+			return p, fmt.Errorf("%s: %w", programs.VersionVariable, problems[0])
 		}
 	}
 	if p.Digests, err = digestImages(p.Spec, o.Progress); err != nil {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"sync"
 	"time"
 
 	"github.com/tropopause/tropopause/internal/clusterspec"
@@ -12,6 +13,8 @@ import (
 	"github.com/tropopause/tropopause/internal/socketcall"
 	"github.com/tropopause/tropopause/internal/version"
 )
+
+const waitingNotice = "Waiting for another command to finish with this cluster"
 
 // Remote is the cluster in a state folder, as a command in another process sees it.
 type Remote struct {
@@ -81,12 +84,19 @@ func (r Remote) Await(ctx context.Context) error {
 
 // Running waits out a start or a stop that is under way, and says how it ended.
 func (r Remote) Running(ctx context.Context) (running bool, err error) {
+	notice := sync.OnceFunc(func() {
+		say(r.Progress, "Waiting for the cluster to finish starting or stopping. If it is an earlier release's 'up', end that with Ctrl-C")
+	})
 	err = await(ctx, func() error {
 		if answer, err := r.call(ctx, request{Operation: opState}); err == nil && answer.Status.State == Running {
 			running = true
 			return nil
 		}
-		return r.checkUnclaimed()
+		err := r.checkUnclaimed()
+		if errors.Is(err, errRunning) {
+			notice()
+		}
+		return err
 	})
 	return running, err
 }
@@ -133,7 +143,7 @@ func (r Remote) Exclusively(ctx context.Context) (lock io.Closer, err error) {
 		}
 		if !waiting {
 			waiting = true
-			say(r.Progress, "Waiting for another command to finish with this cluster")
+			say(r.Progress, waitingNotice)
 		}
 		return err
 	})

@@ -35,6 +35,9 @@ func (c *Cluster) roll(ctx context.Context, r RollingUpdate, drainTimeout time.D
 		if err = c.checkFitToLose(ctx, in, due); err == nil {
 			err = c.replace(ctx, in, drainTimeout, progress)
 		}
+		if err == nil && in.shape.Setup.Member > 0 {
+			err = c.noteServedVersion()
+		}
 		if err != nil {
 			undoing, cancel := c.WhileAlive(context.WithoutCancel(ctx))
 			defer cancel()

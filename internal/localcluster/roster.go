@@ -9,6 +9,7 @@ import (
 
 	"github.com/tropopause/tropopause/internal/clusterspec"
 	"github.com/tropopause/tropopause/internal/clusterspec/shape"
+	"github.com/tropopause/tropopause/internal/controlplane"
 	"github.com/tropopause/tropopause/internal/localcloud/cloudapi"
 )
 
@@ -35,7 +36,7 @@ func (c *Cluster) findInstances(ctx context.Context, applied *clusterspec.Spec) 
 	for _, machine := range machines {
 		if machine.State == cloudapi.Terminated {
 			// A run may have ended right after a termination.
-			if err := os.RemoveAll(c.folder.path(nodesFolder, machine.ID)); err != nil {
+			if err := removeRoot(c.folder.path(nodesFolder, machine.ID)); err != nil {
 				return err
 			}
 			continue
@@ -55,7 +56,10 @@ func (c *Cluster) findInstances(ctx context.Context, applied *clusterspec.Spec) 
 		if err := c.folder.writeRecord(r); err != nil {
 			return err
 		}
-		c.add(c.newInstance(machine, r, c.target().programs))
+		in := c.newInstance(machine, r, c.target().programs)
+		_, known := last.shapeOf(machine.Name)
+		in.stray = !known
+		c.add(in)
 	}
 	for name := range records {
 		if err := os.Remove(c.folder.recordFile(name)); err != nil {
@@ -102,7 +106,7 @@ func (c *Cluster) resume(ctx context.Context, shapes []shape.Shape) (resumed []*
 // plane that cannot boot could never be mended by a rolling update.
 func (in *instance) lostCause(wanted shape.Shape) bool {
 	state := in.state()
-	broken := !state.booted || state.failure != nil && wanted.Setup.Role == clusterspec.ControlPlane
+	broken := in.stray || !state.booted || state.failure != nil && wanted.Setup.Role == clusterspec.ControlPlane
 	return broken && (shape.Shape{Setup: in.shape.Setup}).Hash() != (shape.Shape{Setup: wanted.Setup}).Hash()
 }
 
@@ -130,6 +134,9 @@ func (c *Cluster) launch(ctx context.Context, s shape.Shape, programs programPat
 			return nil, err
 		}
 	}
+	if err := c.dismissStandIn(s.Setup.Member); err != nil {
+		return nil, err
+	}
 	var machine cloudapi.Instance
 	if s.Name != shape.Hosted {
 		var err error
@@ -149,15 +156,15 @@ func (c *Cluster) launch(ctx context.Context, s shape.Shape, programs programPat
 
 // terminate destroys an instance and its files. An etcd member's data is no part of it, and stays.
 func (c *Cluster) terminate(ctx context.Context, in *instance) error {
-	if m := in.state().member; m != nil {
-		m.stopGracefully()
+	if state := in.state(); state.member != nil && state.phase == up {
+		state.member.stopGracefully()
 	}
 	err := in.unplug()
 	if !in.hosted() {
 		if err := c.Cloud.SetInstanceState(ctx, in.machine.ID, cloudapi.Terminated); err != nil {
 			return fmt.Errorf("terminate %s: %w", in.shape.Name, err)
 		}
-		err = errors.Join(err, os.RemoveAll(in.root()), os.RemoveAll(c.folder.recordFile(in.shape.Name)))
+		err = errors.Join(err, removeRoot(in.root()), os.RemoveAll(c.folder.recordFile(in.shape.Name)))
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -173,16 +180,10 @@ func (c *Cluster) surplus(t *target) []*instance {
 		return wanted
 	})
 	rank := func(in *instance) int {
-		switch member := in.shape.Setup.Member; {
-		case member == 0:
-			return 0
-		case member == 1:
-			return 3
-		case in.state().phase == up:
-			return 2
+		if member := in.shape.Setup.Member; member > 0 {
+			return 1 + controlplane.MaxMembers - member
 		}
-		// Taking out a member that is down only makes the quorum safer.
-		return 1
+		return 0
 	}
 	slices.SortStableFunc(surplus, func(a, b *instance) int { return rank(a) - rank(b) })
 	return surplus

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"time"
 
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/klog/v2"
@@ -29,6 +30,9 @@ func (c *Cluster) start(ctx context.Context, revision string) error {
 		return err
 	} else if applied.Revision != revision {
 		return errStale
+	}
+	if err := c.folder.checkVersionStep(wanted.spec.Cluster.Spec.KubernetesVersion); err != nil {
+		return err
 	}
 	if err := c.prepareMachine(); err != nil {
 		return err
@@ -143,6 +147,7 @@ func (c *Cluster) openControlPlane() (err error) {
 		return err
 	}
 	c.onStop(c.controlPlane.Stop)
+	c.onStop(c.dismissStandIns)
 	if err := c.setKey(wanted); err != nil {
 		return err
 	}
@@ -158,18 +163,62 @@ func (c *Cluster) openControlPlane() (err error) {
 	return nil
 }
 
-// bootAll starts the control plane, and the nodes once it has an API.
+// bootAll gives up as soon as the control plane is lost, which the nodes would take minutes to notice.
 func (c *Cluster) bootAll(ctx context.Context, onTrial bool) error {
-	wanted := c.target()
 	if err := os.MkdirAll(c.folder.path(doorsFolder), 0o700); err != nil {
 		return err
 	}
-	controlPlane, err := c.resume(ctx, wanted.withRole(clusterspec.ControlPlane))
+	controlPlane, err := c.resume(ctx, c.target().withRole(clusterspec.ControlPlane))
 	if err != nil {
 		return err
 	}
-	c.startLeavingMembers(ctx, len(controlPlane))
-	if err := c.awaitAPI(ctx, controlPlane, onTrial); err != nil {
+	c.startStandIns(ctx, func(member int) bool { return member > len(controlPlane) })
+	hopeful, giveUp := context.WithCancelCause(ctx)
+	defer giveUp(nil)
+	go func() {
+		for hopeful.Err() == nil {
+			if err := c.checkControlPlane(controlPlane, onTrial); err != nil {
+				giveUp(err)
+			}
+			time.Sleep(pollInterval)
+		}
+	}()
+	err = c.bootOn(hopeful, controlPlane, onTrial)
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return cmp.Or(context.Cause(hopeful), c.checkControlPlane(controlPlane, onTrial), err)
+}
+
+// checkControlPlane says why waiting for the control plane would be in vain.
+func (c *Cluster) checkControlPlane(controlPlane []*instance, onTrial bool) error {
+	members := c.controlPlane.EtcdMembers()
+	powered, votes := 0, len(members)
+	for _, in := range controlPlane {
+		switch state := in.state(); {
+		case state.failure != nil && onTrial && in.fresh:
+			return state.failure
+		case state.phase != off:
+			powered++
+		case slices.Contains(members, in.shape.Setup.Member):
+			votes--
+		}
+	}
+	if powered == 0 || len(members) > 0 && votes <= len(members)/2 {
+		return cmp.Or(failuresOf(controlPlane), errors.New("the control plane was powered off as it started"))
+	}
+	return nil
+}
+
+// bootOn starts the nodes once the control plane has an API, and waits for both.
+func (c *Cluster) bootOn(ctx context.Context, controlPlane []*instance, onTrial bool) error {
+	err := await(ctx, func() error {
+		if !slices.ContainsFunc(c.members(), func(m *member) bool { return m.running(shape.APIServer) != nil }) {
+			return errors.New("no API server is ready")
+		}
+		return nil
+	})
+	if err != nil {
 		return err
 	}
 	say(c.progress, "kube-apiserver is ready at %s", c.controlPlane.AdminConfig().Host)
@@ -178,7 +227,7 @@ func (c *Cluster) bootAll(ctx context.Context, onTrial bool) error {
 	}
 	close(c.apiPrepared)
 
-	nodes, err := c.resume(ctx, wanted.withRole(clusterspec.Node))
+	nodes, err := c.resume(ctx, c.target().withRole(clusterspec.Node))
 	if err == nil {
 		err = awaitBoots(ctx, nodes, onTrial)
 	}
@@ -192,56 +241,5 @@ func (c *Cluster) bootAll(ctx context.Context, onTrial bool) error {
 	}
 	say(c.progress, "Nodes have registered: %d", len(c.Registered))
 	close(c.nodesRegistered)
-	if err := awaitBoots(ctx, controlPlane, onTrial); err != nil {
-		return err
-	}
-	if !slices.ContainsFunc(controlPlane, func(in *instance) bool { return in.state().phase == up }) {
-		return failuresOf(controlPlane)
-	}
-	return nil
-}
-
-func (c *Cluster) awaitAPI(ctx context.Context, controlPlane []*instance, onTrial bool) error {
-	return await(ctx, func() error {
-		var booting int
-		for _, in := range controlPlane {
-			switch state := in.state(); {
-			case state.failure != nil && onTrial && in.fresh:
-				return final{state.failure}
-			case state.member != nil && state.member.running(shape.APIServer) != nil:
-				return nil
-			case state.phase != off:
-				booting++
-			}
-		}
-		// The rest would wait in vain for a quorum.
-		if booting <= len(controlPlane)/2 && (booting == 0 || len(c.controlPlane.EtcdMembers()) >= len(controlPlane)) {
-			return final{cmp.Or(failuresOf(controlPlane), errors.New("the control plane was powered off as it started"))}
-		}
-		return errors.New("no API server is ready")
-	})
-}
-
-// startLeavingMembers runs the etcd members that the spec has no place for. The quorum
-// needs them until they have been removed.
-func (c *Cluster) startLeavingMembers(ctx context.Context, wanted int) {
-	for _, member := range c.controlPlane.EtcdMembers() {
-		if member <= wanted {
-			continue
-		}
-		ctx, cancel := context.WithCancel(ctx)
-		started := make(chan *controlplane.Etcd, 1)
-		go func() {
-			// If it fails, so does the start of those that need it. They share its log.
-			etcd, _ := c.controlPlane.ResumeEtcd(ctx, member, c.LogDir())
-			started <- etcd
-		}()
-		c.onStop(func() error {
-			cancel()
-			if etcd := <-started; etcd != nil {
-				return etcd.Close()
-			}
-			return nil
-		})
-	}
+	return awaitBoots(ctx, controlPlane, onTrial)
 }

@@ -62,6 +62,10 @@ func (f *folder) commit(spec *clusterspec.Spec) error {
 	if err != nil {
 		return err
 	}
+	// The stored spec has no secrets, so these must be safe first.
+	if err := f.issueTokens(spec.Cluster.Spec.BootstrapTokens); err != nil {
+		return err
+	}
 	if err := pki.WriteDurably(f.path(appliedFile), data); err != nil {
 		return err
 	}

@@ -36,6 +36,8 @@ type File struct {
 	mistakes []mistake
 	// partial says that an object could not be read, so that the others cannot be judged together.
 	partial bool
+	// upgraded says that the Cluster is of v1alpha1.
+	upgraded bool
 }
 
 type object struct{ kind, name string }
@@ -147,6 +149,7 @@ func (f *File) upgrade(old *v1alpha1.Cluster, at place) error {
 	}
 	refuse("count", nodes.Count, 1, validation.MaxInstances, "")
 	refuse("controlPlane", &nodes.ControlPlane, 0, *nodes.Count, "the count of nodes, ")
+	f.upgraded = true
 	var spec clusterspec.Spec
 	if err := scheme().Convert(old, &spec, nil); err != nil {
 		return err

@@ -70,6 +70,9 @@ func (f *File) merge(current *clusterspec.Spec, version string) *clusterspec.Spe
 		f.Cluster.DeepCopyInto(&spec.Cluster)
 	}
 	spec.Cluster.Spec.KubernetesVersion = cmp.Or(spec.Cluster.Spec.KubernetesVersion, version)
+	if s := &spec.Cluster.Spec; f.upgraded && !validation.RunsDashboard(s.KubernetesVersion) {
+		s.Addons.Dashboard.Enabled = false
+	}
 	for _, group := range f.Groups {
 		if existing := spec.Group(group.Name); existing != nil {
 			group.DeepCopyInto(existing)

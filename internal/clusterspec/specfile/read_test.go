@@ -201,3 +201,10 @@ func TestAnyObjectsSurviveARoundTrip(t *testing.T) {
 		}
 	})
 }
+
+func TestV1alpha1HasTheDashboardWhereverItCanRun(t *testing.T) {
+	for version, want := range map[string]bool{"1.30.9": false, "1.31.0": true} {
+		spec := must(Decode("cluster.yaml", []byte(v1alpha1Header)).Onto(nil, version))(t)
+		same(t, want, spec.Cluster.Spec.Addons.Dashboard.Enabled)
+	}
+}

@@ -134,6 +134,12 @@ func validateToken(path *field.Path, t clusterspec.BootstrapToken) (mistakes fie
 	})...)
 }
 
+// RunsDashboard reports whether a Kubernetes version is new enough. One that is not known passes.
+func RunsDashboard(version string) bool {
+	minor := minorOf(version)
+	return minor == 0 || minor >= oldestDashboardMinor
+}
+
 func validateDashboard(path *field.Path, spec *clusterspec.Spec) field.ErrorList {
 	s := spec.Cluster.Spec
 	mistakes := validatePort(path.Child("port"), s.Addons.Dashboard.Port, math.MaxUint16-maxControlPlane+1)
@@ -143,7 +149,7 @@ func validateDashboard(path *field.Path, spec *clusterspec.Spec) field.ErrorList
 	if !s.Addons.Dashboard.Enabled {
 		return mistakes
 	}
-	if minor := minorOf(s.KubernetesVersion); minor != 0 && minor < oldestDashboardMinor {
+	if !RunsDashboard(s.KubernetesVersion) {
 		refuse("the dashboard is served by the cloud manager, which is supported from Kubernetes 1.%d, and this cluster has %s: turn it off, or raise spec.kubernetesVersion",
 			oldestDashboardMinor, s.KubernetesVersion)
 	}

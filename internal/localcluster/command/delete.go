@@ -72,6 +72,8 @@ func (d *deletion) deleteObjects(cmd *cobra.Command) error {
 	switch {
 	case applied.Spec != nil && file.Cluster != nil:
 		return d.deleteCluster(cmd, dir, file)
+	case file.Cluster != nil:
+		err = localcluster.FinishDeletion(dir)
 	case len(missing) < len(objectsOf(file)):
 		err = d.carryOut(cmd, withoutGroups(file), func(changes []localcluster.Change) { printChanges(cmd, file, changes, false) })
 	}
