@@ -50,7 +50,10 @@ func (c *Cluster) apply(ctx context.Context, p Plan, drainTimeout time.Duration,
 	// From here on the caller's going away must not leave work half done.
 	finishing, cancel := c.WhileAlive(context.WithoutCancel(ctx))
 	defer cancel()
-	if err != nil {
+	if err != nil && c.alive.Err() != nil {
+		// The next start goes back.
+		return context.Cause(c.alive)
+	} else if err != nil {
 		say(progress, "Going back to the last spec")
 		return errors.Join(err, c.conform(finishing, progress))
 	}

@@ -21,7 +21,7 @@ type instance struct {
 	programs programPaths
 	// fresh says that this run made it.
 	fresh bool
-	// stray says that it is left from a spec that was never stored, or has been replaced.
+	// stray says that this run found it, and that the spec of the last run has no place for it.
 	stray bool
 
 	mu  sync.Mutex

@@ -103,7 +103,7 @@ func (c *Cluster) resume(ctx context.Context, shapes []shape.Shape) (resumed []*
 }
 
 // lostCause reports whether an instance had better be replaced than booted again. A control
-// plane that cannot boot could never be mended by a rolling update.
+// plane that cannot boot could never be mended by a rolling update, and a stray is due to go anyway.
 func (in *instance) lostCause(wanted shape.Shape) bool {
 	state := in.state()
 	broken := in.stray || !state.booted || state.failure != nil && wanted.Setup.Role == clusterspec.ControlPlane

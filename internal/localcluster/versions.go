@@ -32,8 +32,9 @@ func (c *Cluster) noteServedVersion() error {
 			oldest = v
 		}
 	}
-	if oldest == nil {
-		return nil
+	path, noted := c.folder.path(controlPlaneFolder, servedFile), ""
+	if _, err := readJSON(path, &noted); err != nil || oldest == nil || oldest.String() == noted {
+		return err
 	}
-	return writeJSON(c.folder.path(controlPlaneFolder, servedFile), oldest.String())
+	return writeJSON(path, oldest.String())
 }
