@@ -91,6 +91,9 @@ func Start(ctx context.Context, p Plan, progress io.Writer) (*Cluster, error) {
 		if c.alive.Err() != nil {
 			err = context.Cause(c.alive)
 		}
+		if errors.Is(err, controlplane.ErrDamaged) {
+			err = c.folder.unusable(err)
+		}
 		return nil, errors.Join(err, c.Stop())
 	}
 	close(c.started)

@@ -58,9 +58,7 @@ func (c *Cluster) start(ctx context.Context, revision string) error {
 	}
 	// A spec that is new has to prove itself. One that was applied must start even with a broken instance.
 	onTrial := !sameSpec(wanted.spec, applied.Spec)
-	if err := c.bootAll(ctx, onTrial); errors.Is(err, controlplane.ErrDamaged) {
-		return c.folder.unusable(err)
-	} else if err != nil {
+	if err := c.bootAll(ctx, onTrial); err != nil {
 		return err
 	}
 	if err := c.commit(ctx, wanted, c.progress); err != nil {
