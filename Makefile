@@ -7,9 +7,10 @@ VERSION ?= $(shell git describe --tags --match 'v*' --dirty 2>/dev/null || echo 
 # Tests wait on API servers for much of their time, so more packages than cores run at once.
 TEST_JOBS ?= $(shell echo $$((2 * $$(nproc))))
 GO_TEST = go test -vet=off -p $(TEST_JOBS) -timeout 20m
+AWS := pkg/cloudprovider/providers/aws
 AZURE := pkg/cloudprovider/providers/azure
-E2E_PACKAGES := test/e2e test/differential test/chaos test/chart test/dist test/suite test/example pkg/cloudprovider/providers/aws \
-	$(AZURE) $(addprefix $(AZURE)/internal/,balancer disks machines routes)
+E2E_PACKAGES := test/e2e test/differential test/chaos test/chart test/dist test/suite test/example \
+	$(AWS)/internal/balancer $(AWS) $(AZURE) $(addprefix $(AZURE)/internal/,balancer disks machines routes)
 # These need programs of the distribution, and all but the first need root.
 SYSTEM_PACKAGES = test/chart/alerts $(sort $(dir $(shell grep -rl --include='*_test.go' '^//go:build.*realnodes' cmd internal pkg test)))
 OLDEST_KUBERNETES = $(shell sed -n 's/^\tOldestKubernetes = "\(.*\)"/\1/p' internal/programs/catalog.go)
@@ -17,7 +18,7 @@ OLDEST_KUBERNETES = $(shell sed -n 's/^\tOldestKubernetes = "\(.*\)"/\1/p' inter
 EXAMPLE := examples/provider
 # A second run of a checker, for the example, would analyse every dependency again.
 WITH_EXAMPLE := GOWORK='$(CURDIR)/examples/go.work'
-AWS_REFERENCE := ./pkg/cloudprovider/providers/aws/internal/reference
+AWS_REFERENCE := ./$(AWS)/internal/reference
 AZURE_REFERENCE := ./$(AZURE)/internal/reference
 SPEC_API := ./internal/clusterspec
 # The go command passes over a file with this suffix.
@@ -48,10 +49,10 @@ test: ## Run the unit, loop and provider tests. Needs no root.
 	$(GO_TEST) $$(go list ./... | grep -vxF $(addprefix -e $(MODULE)/,$(E2E_PACKAGES) test/chart/alerts))
 	cd $(EXAMPLE) && $(GO_TEST) ./...
 
-test-e2e: ## Run the end-to-end, differential, chaos and packaging tests, and Azure's longer ones. Needs no root.
+test-e2e: ## Run the end-to-end, differential, chaos and packaging tests, and the providers' longer ones. Needs no root.
 	go run ./hack/fetch kube-apiserver kube-scheduler kube-controller-manager kubectl helm moto_server
-	$(GO_TEST) $(addprefix ./,$(E2E_PACKAGES))
-	TROPOPAUSE_KUBERNETES_VERSION=$(OLDEST_KUBERNETES) $(GO_TEST) -skip '^TestSpec' ./test/e2e
+	TROPOPAUSE_KUBERNETES_VERSION=$(OLDEST_KUBERNETES) $(GO_TEST) -skip '^TestSpec' ./test/e2e & oldest=$$!; \
+	$(GO_TEST) $(addprefix ./,$(E2E_PACKAGES)); status=$$?; wait $$oldest && exit $$status
 
 e2e: ## Run the tests on real kubelets, routes and disks. Needs root.
 	go run ./hack/fetch kube-apiserver kubelet kubectl helm

@@ -5,6 +5,8 @@ kind: Cluster
 metadata:
   name: real
 spec:
+  bootstrapTokens:
+    - token: worker # The secret half is generated.
   # Each hook runs on its node, and adds a line to /run/boot there.
   hooks:
     - name: announce
@@ -36,6 +38,8 @@ spec:
   real: true
   count: 2
   zones: [local-a] # One zone, so that a disk can follow its pod.
+  kubelet:
+    bootstrapToken: worker # The core manager signs each kubelet's certificate.
   fileAssets:
     - path: /etc/site/index.html
       template: true

@@ -155,5 +155,6 @@ type Taint struct {
 
 // Kubelet holds the settings of real nodes' kubelets.
 type Kubelet struct {
-	ExtraArgs []string
+	BootstrapToken string
+	ExtraArgs      []string
 }

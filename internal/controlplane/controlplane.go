@@ -60,8 +60,9 @@ type ControlPlane struct {
 	// sharedArgs are the same for every API server.
 	sharedArgs []string
 	port       int
-	// balancer is nil if Start made this.
+	// Open makes a balancer, and Start its only API server.
 	balancer *balancer
+	only     *APIServer
 	// staleServers says that some may still write with the key before the present one.
 	staleServers bool
 
@@ -84,7 +85,7 @@ func Start(ctx context.Context, o Options) (*ControlPlane, error) {
 		if err != nil {
 			return err
 		}
-		c.port, c.closers = server.port, append(c.closers, server)
+		c.port, c.only, c.closers = server.port, server, append(c.closers, server)
 		return nil
 	})
 }
@@ -160,6 +161,9 @@ func (c *ControlPlane) AuditLog() string { return c.options.logFile("audit") }
 
 // LogFile is where a component of that name should log.
 func (c *ControlPlane) LogFile(name string) string { return c.options.logFile(name) }
+
+// Err explains an exit of Start's API server that Stop did not ask for.
+func (c *ControlPlane) Err() error { return c.only.Err() }
 
 // Stop ends what Start or Open began, and keeps the folder. It may be called again.
 func (c *ControlPlane) Stop() error {

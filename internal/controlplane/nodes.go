@@ -58,6 +58,17 @@ func (c *ControlPlane) PublishEndpoints(ctx context.Context) error {
 	return manifest.Apply(ctx, c.AdminConfig(), fmt.Appendf(nil, forNodes, address, c.port, info))
 }
 
+// TokenKubeconfig is for a real node that has only a token.
+func (c *ControlPlane) TokenKubeconfig(token string) ([]byte, error) {
+	const name = "bootstrap"
+	return clientcmd.Write(clientcmdapi.Config{
+		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: c.url(c.options.NodeAddress.String()), CertificateAuthorityData: c.ca.Cert}},
+		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: {Token: token}},
+		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: name}},
+		CurrentContext: name,
+	})
+}
+
 // CAKeyFile holds the key of the authority in CAFile, with which a core manager signs kubelets' certificates.
 func (c *ControlPlane) CAKeyFile() string { return filepath.Join(c.options.pkiDir(), "ca.pem") }
 

@@ -117,7 +117,7 @@ func TestTheStockLeaseNeedsConsent(t *testing.T) {
 		"": passed,
 		"--controllers=*,bootstrapsigner,tokencleaner":              passed,
 		"--controllers=*,-job":                                      refused,
-		"--controllers=*,-namespace":                                `\(.* namespace-controller`,
+		"--controllers=*,-namespace":                                `\(namespace-controller\)`,
 		"--controllers=job --allow-uncovered-controllers":           passed,
 		"--controllers=job --leader-elect=false":                    passed,
 		"--controllers=job --leader-elect-resource-name=tropopause": passed,

@@ -82,6 +82,9 @@ func (c *Cluster) grow(ctx context.Context, wanted *target, progress io.Writer) 
 			return err
 		}
 	}
+	if err := c.openToJoiners(ctx, wanted.spec); err != nil {
+		return err
+	}
 	var made []*instance
 	for _, s := range wanted.shapes {
 		if missing, err := c.lacks(ctx, s.Name); err != nil {

@@ -46,7 +46,7 @@ func (c *Cluster) prepareAPI(ctx context.Context) error {
 			err = errors.Join(err, c.freeLease(ctx, name))
 		}
 		if c.sandboxed() {
-			err = errors.Join(err, c.controlPlane.PublishEndpoints(ctx))
+			err = errors.Join(err, c.controlPlane.PublishEndpoints(ctx), c.openToJoiners(ctx, c.target().spec))
 		}
 		return err
 	})
@@ -67,5 +67,5 @@ func (c *Cluster) publish(ctx context.Context, spec *clusterspec.Spec) error {
 			return err
 		}
 	}
-	return c.publishTokens(ctx, spec.Cluster.Spec.BootstrapTokens)
+	return errors.Join(c.bindJoiners(ctx, joinTokens(spec)), c.publishTokens(ctx, spec.Cluster.Spec.BootstrapTokens))
 }

@@ -105,6 +105,12 @@ func (in *instance) nodeCredentials() (map[string][]byte, error) {
 		realnode.KubeProxyKubeconfig: {"system:kube-proxy"},
 		realnode.AdminKubeconfig:     {"admin", "system:masters"},
 	}
+	if id := in.shape.Setup.JoinsWith; id != "" {
+		delete(kubeconfigs, realnode.KubeletKubeconfig)
+		if files[realnode.BootstrapKubeconfig], err = in.bootstrapKubeconfig(id); err != nil {
+			return nil, err
+		}
+	}
 	if _, labelled := in.shape.Setup.Labels[clusterspec.ControlPlaneKey]; labelled {
 		copies["pki/sa.key"] = plane.ServiceAccountKeyFile()
 		kubeconfigs["controller-manager.conf"] = []string{"system:" + shape.CoreManager}

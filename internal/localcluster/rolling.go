@@ -106,6 +106,9 @@ func (c *Cluster) checkFitToLose(ctx context.Context, next *instance, due []*ins
 func (c *Cluster) replace(ctx context.Context, old *instance, drainTimeout time.Duration, progress io.Writer) error {
 	wanted, name := c.target(), old.shape.Name
 	s, _ := wanted.shapeOf(name)
+	if err := c.checkCanJoin(s.Setup.JoinsWith); err != nil {
+		return fmt.Errorf("%s is left as it is, since %w", name, err)
+	}
 	var before footing
 	if old.state().phase == up && !old.hosted() {
 		reading, cancel := c.patiently(ctx)

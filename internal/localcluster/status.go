@@ -194,7 +194,7 @@ func Tokens(dir string, spec *clusterspec.Spec) ([]TokenStatus, error) {
 		id, _ := token.Split()
 		status := TokenStatus{ID: id, Groups: token.Groups, Description: token.Description}
 		if at, ok := issued[id]; ok {
-			status.Expires = at.Issued.Add(token.TTL.Duration)
+			status.Expires = at.Expires
 		}
 		tokens = append(tokens, status)
 	}

@@ -1,6 +1,7 @@
 package localcluster
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"fmt"
@@ -22,8 +23,9 @@ const tokenLabel = clusterspec.GroupName + "/bootstrap-token"
 
 // issuedToken is kept apart from its Secret, so that a token that has expired and been cleaned away stays so.
 type issuedToken struct {
-	Secret string    `json:"secret"`
-	Issued time.Time `json:"issued"`
+	Secret  string    `json:"secret"`
+	Issued  time.Time `json:"issued"`
+	Expires time.Time `json:"expires"`
 }
 
 func (f *folder) issuedTokens() (map[string]issuedToken, error) {
@@ -39,13 +41,12 @@ func (f *folder) issueTokens(tokens []clusterspec.BootstrapToken) error {
 	return f.changeTokens(func(issued map[string]issuedToken) {
 		for _, token := range tokens {
 			id, secret := token.Split()
-			if old, known := issued[id]; known && (secret == "" || secret == old.Secret) {
-				continue
+			kept, known := issued[id]
+			if !known || secret != "" && secret != kept.Secret {
+				kept = issuedToken{Secret: cmp.Or(secret, strings.ToLower(rand.Text()[:16])), Issued: time.Now().UTC().Truncate(time.Second)}
 			}
-			if secret == "" {
-				secret = strings.ToLower(rand.Text()[:16])
-			}
-			issued[id] = issuedToken{Secret: secret, Issued: time.Now().UTC().Truncate(time.Second)}
+			kept.Expires = kept.Issued.Add(token.TTL.Duration)
+			issued[id] = kept
 		}
 	})
 }
@@ -62,24 +63,40 @@ func (f *folder) changeTokens(change func(map[string]issuedToken)) error {
 	return writeJSON(f.path(tokensFile), issued)
 }
 
-// publishTokens gives each live token its Secret, and deletes the Secrets of the others.
-func (c *Cluster) publishTokens(ctx context.Context, tokens []clusterspec.BootstrapToken) error {
+// storeTokens gives each live token its Secret, and returns the names of those.
+func (c *Cluster) storeTokens(ctx context.Context, tokens []clusterspec.BootstrapToken) (live []string, err error) {
 	issued, err := c.folder.issuedTokens()
 	if err != nil {
-		return err
+		return nil, err
 	}
-	secrets := c.Client.CoreV1().Secrets(metav1.NamespaceSystem)
-	var declared, live []string
 	for _, token := range tokens {
 		id, _ := token.Split()
-		declared = append(declared, id)
-		if secret := tokenSecret(token, issued[id]); issued[id].Issued.Add(token.TTL.Duration).After(time.Now()) {
+		if secret := tokenSecret(token, issued[id]); issued[id].Expires.After(time.Now()) {
 			live = append(live, *secret.Name)
-			if _, err := secrets.Apply(ctx, secret, applyOptions()); err != nil {
-				return fmt.Errorf("store the bootstrap token %s: %w", id, err)
+			if _, err := c.Client.CoreV1().Secrets(metav1.NamespaceSystem).Apply(ctx, secret, applyOptions()); err != nil {
+				return nil, fmt.Errorf("store the bootstrap token %s: %w", id, err)
 			}
 		}
 	}
+	return live, nil
+}
+
+// publishTokens also deletes the Secrets of the tokens that have expired or left the spec.
+func (c *Cluster) publishTokens(ctx context.Context, tokens []clusterspec.BootstrapToken) error {
+	// An apply that failed may have changed a lifetime.
+	if err := c.folder.issueTokens(tokens); err != nil {
+		return err
+	}
+	live, err := c.storeTokens(ctx, tokens)
+	if err != nil {
+		return err
+	}
+	var declared []string
+	for _, token := range tokens {
+		id, _ := token.Split()
+		declared = append(declared, id)
+	}
+	secrets := c.Client.CoreV1().Secrets(metav1.NamespaceSystem)
 	ours, err := secrets.List(ctx, metav1.ListOptions{LabelSelector: tokenLabel})
 	if err != nil {
 		return err
@@ -102,7 +119,7 @@ func tokenSecret(token clusterspec.BootstrapToken, issued issuedToken) *coreappl
 	data := map[string][]byte{}
 	for key, value := range map[string]string{
 		"token-id": id, "token-secret": issued.Secret, "description": token.Description,
-		"expiration":        issued.Issued.Add(token.TTL.Duration).Format(time.RFC3339),
+		"expiration":        issued.Expires.Format(time.RFC3339),
 		"auth-extra-groups": strings.Join(token.Groups, ","),
 		// Signing lets a machine that holds the token trust cluster-info.
 		"usage-bootstrap-authentication": "true", "usage-bootstrap-signing": "true",

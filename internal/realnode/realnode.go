@@ -49,11 +49,13 @@ type Config struct {
 
 // The credentials that a node needs, as keys of Config.Files.
 const (
-	CACert              = "pki/ca.crt"
-	KubeletClientCAs    = "pki/kubelet-client-ca.crt"
-	KubeletCert         = "pki/kubelet.crt"
-	KubeletKey          = "pki/kubelet.key"
-	KubeletKubeconfig   = "kubelet.conf"
+	CACert            = "pki/ca.crt"
+	KubeletClientCAs  = "pki/kubelet-client-ca.crt"
+	KubeletCert       = "pki/kubelet.crt"
+	KubeletKey        = "pki/kubelet.key"
+	KubeletKubeconfig = "kubelet.conf"
+	// BootstrapKubeconfig may be given in place of that, which the kubelet then writes.
+	BootstrapKubeconfig = "bootstrap-kubelet.conf"
 	KubeProxyKubeconfig = "kube-proxy.conf"
 	AdminKubeconfig     = "admin.conf"
 )

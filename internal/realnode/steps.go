@@ -54,6 +54,9 @@ func (m machine) serveSteps(powered context.Context) error {
 			}
 			// With no --node-ip, the node has no address but what the cloud manager finds.
 			args := []string{"--config=" + kubeletConfig, "--kubeconfig=" + kubernetesFile(KubeletKubeconfig), "--cloud-provider=external"}
+			if _, joins := m.Files[BootstrapKubeconfig]; joins {
+				args = append(args, "--bootstrap-kubeconfig="+kubernetesFile(BootstrapKubeconfig), "--rotate-certificates")
+			}
 			start("kubelet", m.Programs.Kubelet, append(args, m.KubeletArgs...)...)
 			return done, nil
 		}

@@ -19,7 +19,7 @@ const Hosted = "control-plane"
 // excludeFromBalancers is on control-plane Nodes, as with kubeadm.
 const excludeFromBalancers = "node.kubernetes.io/exclude-from-external-load-balancers"
 
-// Shape is all that makes one instance what it is. It holds no key and no token.
+// Shape is all that makes one instance what it is. It holds no secret.
 type Shape struct {
 	Name     string   `json:"name"`
 	Setup    Setup    `json:"setup"`
@@ -36,8 +36,10 @@ type Setup struct {
 	Real   bool              `json:"real,omitempty"`
 	Labels map[string]string `json:"labels,omitempty"`
 	Taints []Taint           `json:"taints,omitempty"`
-	Files  []File            `json:"files,omitempty"`
-	Steps  []Step            `json:"steps"`
+	// JoinsWith is the ID of a bootstrap token.
+	JoinsWith string `json:"joinsWith,omitempty"`
+	Files     []File `json:"files,omitempty"`
+	Steps     []Step `json:"steps"`
 }
 
 // Taint is one of a Node's.
@@ -112,7 +114,7 @@ func All(spec *clusterspec.Spec, digests map[string]string) ([]Shape, error) {
 
 func setupOf(spec *clusterspec.Spec, group *clusterspec.InstanceGroup) (setup Setup, err error) {
 	g := group.Spec
-	setup = Setup{Group: group.Name, Role: g.Role, Real: g.Real, Labels: map[string]string{}}
+	setup = Setup{Group: group.Name, Role: g.Role, Real: g.Real, JoinsWith: g.Kubelet.BootstrapToken, Labels: map[string]string{}}
 	maps.Copy(setup.Labels, g.Labels)
 	for _, taint := range g.Taints {
 		setup.Taints = append(setup.Taints, Taint(taint))

@@ -80,6 +80,11 @@ func TestEveryMistakeIsNamed(t *testing.T) {
 			cluster("bootstrapTokens: [{token: hunter2}, {token: abcdef.hunter2hunter2aa, ttl: 0s}, {token: abcdef, groups: ['system:masters']}]"),
 			[]string{"[0].token: Invalid value: must be 6", `[1].ttl: Invalid value: "0s"`, "[2].groups[0]", `[2]: Duplicate value: "abcdef"`},
 		},
+		"joins": {
+			cluster("bootstrapTokens: [{token: abcdef}]") + group("a", "kubelet: {bootstrapToken: abcdef}") +
+				group("b", "real: true, kubelet: {bootstrapToken: abcdef.hunter2hunter2aa}") + group("c", "real: true, role: ControlPlane, kubelet: {bootstrapToken: abcdef}"),
+			[]string{"run no kubelet", "the ID alone", "start before the manager"},
+		},
 		"dashboard": {
 			cluster("kubernetesVersion: 1.30.9, cloudManager: {implementation: none}, addons: {dashboard: {enabled: true}}") + group("a", "real: true"),
 			[]string{"supported from Kubernetes 1.31, and this cluster has 1.30.9", "implementation is none", "no browser could reach"},

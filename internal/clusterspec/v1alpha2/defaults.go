@@ -52,7 +52,7 @@ func (g *InstanceGroup) setDefaults() {
 		t.Key, t.Value = strings.TrimSpace(t.Key), strings.TrimSpace(t.Value)
 		t.Effect = cmp.Or(canonicalWord(t.Effect, "NoSchedule", "PreferNoSchedule", "NoExecute"), "NoSchedule")
 	}
-	s.Images = each(s.Images, strings.TrimSpace)
+	s.Images, s.Kubelet.BootstrapToken = each(s.Images, strings.TrimSpace), strings.TrimSpace(s.Kubelet.BootstrapToken)
 	setHookDefaults(s.Hooks)
 	setAssetDefaults(s.FileAssets)
 }

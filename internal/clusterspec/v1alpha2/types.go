@@ -161,6 +161,9 @@ type Taint struct {
 
 // Kubelet holds the settings of real nodes' kubelets.
 type Kubelet struct {
+	// BootstrapToken is the ID of one of the cluster's, with which the kubelet asks for its certificate.
+	// Without it, the kubelet is given one.
+	BootstrapToken string `json:"bootstrapToken,omitempty"`
 	// ExtraArgs follow the built-in flags.
 	ExtraArgs []string `json:"extraArgs,omitempty"`
 }

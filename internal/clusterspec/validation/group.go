@@ -77,6 +77,32 @@ func validatePair(keyPath, valuePath *field.Path, key, value string) (mistakes f
 	return mistakes
 }
 
+func validateJoin(spec *clusterspec.Spec, g clusterspec.InstanceGroupSpec) field.ErrorList {
+	var known []string
+	for _, token := range spec.Cluster.Spec.BootstrapTokens {
+		if id := tokenID(token); id != "" {
+			known = append(known, id)
+		}
+	}
+	var problem string
+	switch id := g.Kubelet.BootstrapToken; {
+	case id == "":
+		return nil
+	case !g.Real:
+		problem = "simulated nodes run no kubelet: set real to true, or remove it"
+	case g.Role == clusterspec.ControlPlane:
+		problem = "the control plane's kubelets start before the manager that would sign for them: remove it"
+	case spec.Cluster.Spec.CoreManager.Implementation == clusterspec.None:
+		problem = "only a core manager can sign the kubelet's certificate, and the cluster has none: remove it"
+	case !slices.Contains(known, id):
+		problem = "must be the ID alone of one of the cluster's spec.bootstrapTokens: " + hint(id, known, "add one there")
+	default:
+		return nil
+	}
+	// It may be a whole token.
+	return field.ErrorList{hidden(field.NewPath("spec", "kubelet", "bootstrapToken"), problem)}
+}
+
 // validateAmongGroups blames a clash or an excess on the later group.
 func validateAmongGroups(spec *clusterspec.Spec, index int) (mistakes field.ErrorList) {
 	g, path := spec.Groups[index].Spec, field.NewPath("spec")

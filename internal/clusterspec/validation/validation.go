@@ -65,7 +65,7 @@ func Validate(spec *clusterspec.Spec) []Problem {
 	problems := ofCluster(&spec.Cluster, validateCluster(spec, steps)...)
 	for i := range spec.Groups {
 		group := &spec.Groups[i]
-		mistakes := slices.Concat(validateGroup(group, steps), validateAmongGroups(spec, i), validateBoot(spec, group, steps))
+		mistakes := slices.Concat(validateGroup(group, steps), validateAmongGroups(spec, i), validateJoin(spec, group.Spec), validateBoot(spec, group, steps))
 		problems = append(problems, ofGroup(group, mistakes...)...)
 	}
 	return problems

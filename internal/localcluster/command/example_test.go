@@ -82,6 +82,12 @@ func testExample(u user, bin string) {
 	}
 	u.refused(u.command("exec", "--node", "control-plane-1", "true"), "simulated")
 
+	t.Log("The kubelets have joined with the token, and our manager has signed for them")
+	u.wantMatch(u.succeeds("exec", "kubectl", "get", "csr", "--no-headers"), `\A(.*kube-apiserver-client-kubelet +system:bootstrap:worker .* Approved,Issued\n){2}\z`)
+	if strings.Contains(read(filepath.Join(u.dir, "output.log")), "stock") {
+		t.Error("a stock manager runs")
+	}
+
 	t.Log("The kubelet lets in the API server's certificate, which is good for nothing else")
 	kubelet, certificate := "https://"+all[1].Address+":10250/pods", filepath.Join(u.dir, "control-plane", "pki", "kube-apiserver-kubelet-client")
 	u.wantMatch(u.succeeds(u.probeArgs(kubelet)...), `^401 `)
@@ -123,5 +129,61 @@ func testExample(u user, bin string) {
 	check(t, errors.Join(input.Close(), asking.Wait()))
 	if want := "200 \"Hello from real\\n\" <nil>\n200 \"Bye from real\\n\" <nil>\n"; outcomes.String() != want {
 		t.Errorf("the balancer gave:\n%s", &outcomes)
+	}
+	u.drainAStatefulSet()
+}
+
+// ledger has each pod note, on its claim, every node on which it starts.
+const ledger = `
+apiVersion: apps/v1
+kind: StatefulSet
+metadata: {name: ledger}
+spec:
+  replicas: 2
+  podManagementPolicy: Parallel
+  selector: {matchLabels: {app: ledger}}
+  template:
+    metadata: {labels: {app: ledger}}
+    spec:
+      terminationGracePeriodSeconds: 1
+      containers:
+        - name: ledger
+          image: localhost/tropopause/busybox:local
+          env: [{name: NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}]
+          args: [sh, -c, "echo $NODE >>/data/nodes; busybox sync; busybox touch /ready; exec busybox sleep 3600"]
+          readinessProbe: {exec: {command: [busybox, test, -e, /ready]}, periodSeconds: 1, timeoutSeconds: 30}
+          volumeMounts: [{name: data, mountPath: /data}]
+  volumeClaimTemplates:
+    - metadata: {name: data}
+      spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 64Mi}}}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {name: ledger}
+spec: {maxUnavailable: 1, selector: {matchLabels: {app: ledger}}}
+`
+
+// drainAStatefulSet begins with both pods on one node, so that the budget must hold one back.
+func (u user) drainAStatefulSet() {
+	u.t.Log("A StatefulSet keeps its data through a drain, within its budget")
+	kubectl := func(args string) string {
+		return u.succeeds(append([]string{"exec", "--", "kubectl"}, strings.Fields(args)...)...)
+	}
+	awaitBoth := func() {
+		u.eventually(func() error {
+			if status := kubectl("get pdb ledger -o jsonpath={.status.currentHealthy},{.status.disruptionsAllowed}"); status != "2,1" {
+				return errors.New("the budget's healthy pods and disruptions are " + status)
+			}
+			return nil
+		})
+	}
+	kubectl("cordon worker-2")
+	u.kubectlApply(ledger)
+	awaitBoth()
+	kubectl("uncordon worker-2")
+	u.wantMatch(kubectl("drain worker-1 --pod-selector app=ledger --timeout "+patience.String()), `ledger-\d.*would violate the pod's disruption budget`)
+	awaitBoth()
+	for _, pod := range []string{"ledger-0", "ledger-1"} {
+		u.wantMatch(kubectl("exec "+pod+" -- busybox cat /data/nodes"), `\Aworker-1\nworker-2\n\z`)
 	}
 }

@@ -10,7 +10,6 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -71,10 +70,6 @@ func (s scene) layOutLikeKubeadm() string {
 func (s scene) startLikeKubeadm(dir, args string) (ready func() error, stop func() string) {
 	t, m := s.t, coremanager.Declare()
 	m.SecurePort = looptest.Must(process.FreePort(0))(t)
-	// The guard of the stock lease has its own test.
-	m.StockControllers = slices.DeleteFunc(m.StockControllers, func(stock manager.StockController) bool {
-		return stock.Default && !slices.ContainsFunc(m.Controllers, func(c manager.Controller) bool { return c.Name == stock.Name })
-	})
 	cmd := manager.NewCommand(m)
 	cmd.SetArgs(strings.Fields(strings.ReplaceAll(args, "/etc/kubernetes", dir)))
 	log := looptest.Must(os.CreateTemp(dir, "log"))(t)
