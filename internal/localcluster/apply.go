@@ -37,7 +37,7 @@ func (c *Cluster) apply(ctx context.Context, p Plan, drainTimeout time.Duration,
 		return err
 	}
 	if err = c.grow(ctx, wanted, progress); err == nil {
-		err = c.checkFitToShrink(wanted)
+		err = c.checkFitToShrink(ctx, wanted)
 	}
 	for _, in := range c.surplus(wanted) {
 		if err == nil {

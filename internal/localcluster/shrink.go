@@ -12,10 +12,13 @@ import (
 )
 
 // checkFitToShrink refuses, while that can still be undone, what would leave etcd with no quorum.
-func (c *Cluster) checkFitToShrink(wanted *target) error {
+func (c *Cluster) checkFitToShrink(ctx context.Context, wanted *target) error {
 	staying := wanted.withRole(clusterspec.ControlPlane)
 	if !slices.ContainsFunc(c.controlPlane.EtcdMembers(), func(number int) bool { return number > len(staying) }) {
 		return nil
+	}
+	if err := awaitBoots(ctx, c.all(), false); err != nil {
+		return err
 	}
 	for _, s := range staying {
 		if in := c.instance(s.Name); in != nil && in.state().phase != up {
