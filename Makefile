@@ -11,8 +11,9 @@ AWS := pkg/cloudprovider/providers/aws
 AZURE := pkg/cloudprovider/providers/azure
 E2E_PACKAGES := test/e2e test/differential test/chaos test/chart test/dist test/suite test/example \
 	$(AWS)/internal/balancer $(AWS) $(AZURE) $(addprefix $(AZURE)/internal/,balancer disks machines routes)
-# These need programs of the distribution, and all but the first need root.
-SYSTEM_PACKAGES = test/chart/alerts $(sort $(dir $(shell grep -rl --include='*_test.go' '^//go:build.*realnodes' cmd internal pkg test)))
+ROOT_PACKAGES = $(sort $(dir $(shell grep -rl --include='*_test.go' '^//go:build.*realnodes' cmd internal pkg test)))
+# These need programs of the distribution. The longest comes first, so that the others run beside it.
+SYSTEM_PACKAGES = test/realnodes $(filter-out test/realnodes/,$(ROOT_PACKAGES)) test/chart/alerts
 OLDEST_KUBERNETES = $(shell sed -n 's/^\tOldestKubernetes = "\(.*\)"/\1/p' internal/programs/catalog.go)
 # A module of its own, which ./... does not reach.
 EXAMPLE := examples/provider

@@ -39,10 +39,10 @@ func (m *member) startEtcd(ctx context.Context) error {
 	defer m.mu.Unlock()
 	m.etcd = etcd
 	b.keep(func(ctx context.Context) error {
-		if awaitClosed(ctx, etcd.Done()) != nil || m.isStopping() {
-			return nil
+		if awaitClosed(ctx, etcd.Done()) == nil && !m.isStopping() {
+			return fmt.Errorf("etcd has stopped (log: %s)", filepath.Join(b.logDir(), "etcd.log"))
 		}
-		return fmt.Errorf("etcd has stopped (log: %s)", filepath.Join(b.logDir(), "etcd.log"))
+		return nil
 	})
 	return nil
 }

@@ -91,7 +91,8 @@ func (p *Pods[O]) create(ctx context.Context, owner O, a attempt) (*v1.Pod, erro
 			p.loop.Wrote(ctx, &found.Items[i])
 		}
 		return nil, errNameTaken
-	} else if err != nil && a.named {
+	}
+	if err != nil && a.named {
 		return nil, err
 	} else if err != nil {
 		return nil, steady(err, a.pod)

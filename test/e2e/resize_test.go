@@ -7,7 +7,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-func TestAControlPlaneIsResizedOrLeftAsItWas(t *testing.T) {
+func TestSpecResizesAControlPlaneOrLeavesItAsItWas(t *testing.T) {
 	t.Parallel()
 	m := newMachine(t)
 	plane := func(spec string) string { return group("cp", "role: ControlPlane, "+spec) }

@@ -46,7 +46,7 @@ func Files(spec *clusterspec.Spec, group *clusterspec.InstanceGroup) ([]File, er
 		if err != nil {
 			mistakes = append(mistakes, fmt.Errorf("%s: %w", asset.Path, err))
 		}
-		if room -= len(file.Content); room < 0 || errors.Is(err, errTooLarge) || errors.Is(err, errTooSlow) {
+		if room -= len(file.Content); room < 0 || errors.Is(err, errTooLarge) || errors.Is(err, ErrTooSlow) {
 			break
 		}
 		files = append(files, file)
@@ -95,7 +95,8 @@ func ParseTemplate(source []byte) (*template.Template, error) {
 
 var (
 	errTooLarge = errors.New("an instance's files come to more than the limit of 1 MiB")
-	errTooSlow  = fmt.Errorf("the template has not ended after %s", maxRenderTime)
+	// ErrTooSlow leaves a goroutine running.
+	ErrTooSlow = fmt.Errorf("the template has not ended after %s", maxRenderTime)
 )
 
 func render(asset clusterspec.FileAsset, context templateContext, room int) (file File, err error) {
@@ -124,7 +125,7 @@ func execute(source []byte, context templateContext, room int) ([]byte, error) {
 	case err := <-done:
 		return out.written.Bytes(), err
 	case <-time.After(maxRenderTime):
-		return nil, errTooSlow
+		return nil, ErrTooSlow
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -95,6 +96,9 @@ func (f *File) giveUp(err error) {
 	f.note(err)
 }
 
+// secretAsField matches a key or a token that was written with no name before it.
+var secretAsField = regexp.MustCompile(`^(spec\.encryption|spec\.bootstrapTokens\[\d+\])\.\S*: unknown field`)
+
 // note takes mistakes that begin with their line, if they have one.
 func (f *File) note(err error) {
 	if err == nil {
@@ -105,7 +109,7 @@ func (f *File) note(err error) {
 		if _, err := fmt.Sscanf(text, "line %d:", &line); err == nil {
 			_, text, _ = strings.Cut(text, ": ")
 		}
-		f.mistakes = append(f.mistakes, mistake{line, text})
+		f.mistakes = append(f.mistakes, mistake{line, secretAsField.ReplaceAllString(text, "$1: unknown field")})
 	}
 }
 

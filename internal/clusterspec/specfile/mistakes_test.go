@@ -72,10 +72,11 @@ func TestEveryMistakeIsNamed(t *testing.T) {
 		"huge range":   {pods(strings.Repeat("9", 5000)), []string{`9...": must be a CIDR`}},
 		"real ranges":  {cluster("networking: {podCIDRs: [10.0.0.0/12, 'fd00::/56']}") + group("a", "real: true"), []string{"real nodes' own range, 10.0.0.0/16", "IPv4 only"}},
 
-		"key text":        {cluster("encryption: {key: hunter2!}"), []string{"spec.encryption.key: Invalid value: the key is not base64"}},
-		"key length":      {cluster("encryption: {key: " + short + "}"), []string{"the key has 16 bytes, not 32"}},
-		"two keys":        {cluster("encryption: {key: hunter2, keyFile: a}"), []string{"there is only one key"}},
-		"key as its file": {cluster("encryption: {keyFile: hunter2}"), []string{"keyFile: Invalid value: no such file"}},
+		"key text":          {cluster("encryption: {key: hunter2!}"), []string{"spec.encryption.key: Invalid value: the key is not base64"}},
+		"key length":        {cluster("encryption: {key: " + short + "}"), []string{"the key has 16 bytes, not 32"}},
+		"two keys":          {cluster("encryption: {key: hunter2, keyFile: a}"), []string{"there is only one key"}},
+		"secrets as fields": {cluster("encryption: {hunter2hunter2hunter2=}, bootstrapTokens: [{token: abcdef, abcdef.hunter2hunter2aa}]"), []string{"spec.encryption: unknown field; use one of: key", "spec.bootstrapTokens[0]: unknown field"}},
+		"key as its file":   {cluster("encryption: {keyFile: hunter2}"), []string{"keyFile: Invalid value: no such file"}},
 		"tokens": {
 			cluster("bootstrapTokens: [{token: hunter2}, {token: abcdef.hunter2hunter2aa, ttl: 0s}, {token: abcdef, groups: ['system:masters']}]"),
 			[]string{"[0].token: Invalid value: must be 6", `[1].ttl: Invalid value: "0s"`, "[2].groups[0]", `[2]: Duplicate value: "abcdef"`},
@@ -100,7 +101,7 @@ func TestEveryMistakeIsNamed(t *testing.T) {
 		"asset fields": {assets("{path: a, mode: 4755}, {path: b, contentBase64: hunter2!}, {path: c, content: a, contentBase64: YQ==}, {path: d, template: true, content: '{{'}"), []string{"[0].mode", "is not base64", "only one content", "[3].content: Invalid value: template"}},
 		"nested files": {assets("{path: a}, {path: a/b}"), []string{`"/a/b": is below /a, which is a file`}},
 		"host's files": {cluster("fileAssets: [{path: /tmp/a}, {path: /etc/a}]") + group("a", "real: true"), []string{`"/tmp/a": is among the host's files`}},
-		"templates":    {assets("{path: a, template: true, content: '{{.Cluster.Nmae}}'}, {path: b, template: true, content: '{{range 99999999999}}xxxxxxxx{{end}}'}"), []string{"/a: template: content:1:10: executing", "/b: an instance's files come to more than the limit"}},
+		"templates":    {assets("{path: a, template: true, content: '{{.Cluster.Title}}'}, {path: b, template: true, content: '{{range 99999999999}}xxxxxxxx{{end}}'}"), []string{"/a: template: content:1:10: executing", "/b: an instance's files come to more than the limit"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			_, err := Decode("cluster.yaml", []byte(test.file)).Onto(nil, "1.34.3")

@@ -67,6 +67,10 @@ func Validate(spec *clusterspec.Spec) []Problem {
 		group := &spec.Groups[i]
 		mistakes := slices.Concat(validateGroup(group, steps), validateAmongGroups(spec, i), validateJoin(spec, group.Spec), validateBoot(spec, group, steps))
 		problems = append(problems, ofGroup(group, mistakes...)...)
+		// Each further group could wait as long for the same template.
+		if slices.ContainsFunc(mistakes, func(m *field.Error) bool { return strings.HasSuffix(m.Detail, shape.ErrTooSlow.Error()) }) {
+			break
+		}
 	}
 	return problems
 }

@@ -5,8 +5,7 @@ import (
 	"fmt"
 	"strings"
 	"time"
-	// The image has no zoneinfo files. Where there are some, they come first.
-	_ "time/tzdata"
+	_ "time/tzdata" // The image has no zoneinfo files. Where there are some, they come first.
 
 	"github.com/robfig/cron/v3"
 	batchv1 "k8s.io/api/batch/v1"

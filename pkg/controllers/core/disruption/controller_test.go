@@ -126,7 +126,7 @@ func TestOtherControllersAreAskedForTheirScale(t *testing.T) {
 	s.await("web", open)
 
 	for words, spoil := range map[string]func(*metav1.OwnerReference){
-		"Herd web, which controls pod web-1: it does not exist": func(r *metav1.OwnerReference) {},
+		"Herd web, which controls pod web-1: it does not exist": func(*metav1.OwnerReference) {},
 		"Herd gone, which controls pod web-1: it does not":      func(r *metav1.OwnerReference) { r.Name = "gone" },
 		"ReplicaSet web, which controls pod web-1: it does not": func(r *metav1.OwnerReference) { r.APIVersion, r.Kind = "apps/v1", "ReplicaSet" },
 		"no scale subresource: for such pods, use a whole":      func(r *metav1.OwnerReference) { r.APIVersion, r.Kind = "batch/v1", "Job" },

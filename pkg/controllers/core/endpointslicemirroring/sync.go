@@ -93,15 +93,15 @@ func (c *controller) apply(ctx context.Context, endpoints *v1.Endpoints, p mirro
 		altered = altered || !mirroring.Same(slice, created)
 	}
 	for _, slice := range p.Update {
-		updated, err := client.Update(ctx, slice, metav1.UpdateOptions{})
-		if err == nil {
+		switch updated, err := client.Update(ctx, slice, metav1.UpdateOptions{}); {
+		case err == nil:
 			c.loop.Wrote(ctx, updated)
 			changesTotal.WithLabelValues("update").Inc()
 			altered = altered || !mirroring.Same(slice, updated)
-		} else if apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err) {
+		case apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err):
 			// The watch brings another sync, which replaces it.
 			p.Remove = nil
-		} else if failure == nil || apierrors.IsConflict(failure) {
+		case failure == nil || apierrors.IsConflict(failure):
 			failure = fmt.Errorf("updating EndpointSlice %s: %w", klog.KObj(slice), err)
 		}
 	}

@@ -52,7 +52,7 @@ func recordClaim(pod *v1.Pod, entry, claim string) {
 	if i := slices.IndexFunc(statuses, func(s v1.PodResourceClaimStatus) bool { return s.Name == entry }); i >= 0 {
 		statuses[i].ResourceClaimName = &claim
 	} else {
-		pod.Status.ResourceClaimStatuses = append(statuses, v1.PodResourceClaimStatus{Name: entry, ResourceClaimName: &claim})
+		pod.Status.ResourceClaimStatuses = append(pod.Status.ResourceClaimStatuses, v1.PodResourceClaimStatus{Name: entry, ResourceClaimName: &claim})
 	}
 }
 
