@@ -89,8 +89,8 @@ func TestAManagersBadInputGivesOneLine(t *testing.T) {
 
 func TestEachManagerPrintsItsVersionAndItsRBAC(t *testing.T) {
 	for program, wildcards := range map[string][]string{cloudManager: nil, coreManager: {
-		"tropopause:garbage-collector-controller", "tropopause:kube-controller-manager", "tropopause:namespace-controller",
-		"tropopause:resourcequota-controller",
+		"tropopause:disruption-controller", "tropopause:garbage-collector-controller", "tropopause:horizontal-pod-autoscaler-controller",
+		"tropopause:kube-controller-manager", "tropopause:namespace-controller", "tropopause:resourcequota-controller",
 	}} {
 		_, version, _ := invoke(t, program, "--version")
 		wantMatches(t, version, `^`+program+` v\d+\.\d+\.\d+\S* \(Tropopause, `, 1)
