@@ -30,8 +30,13 @@ func Unmarshal(data []byte, into any) error {
 // if a mistake left nothing to read.
 func UnmarshalAll(data []byte, into any) (lines map[string]int, err error) {
 	c := newConverter(len(data))
+	return c.fillAll(into, func() ([]byte, error) { return c.document(data, into) })
+}
+
+// fillAll has toJSON note each field's line, and go on past its mistakes.
+func (c *converter) fillAll(into any, toJSON func() ([]byte, error)) (lines map[string]int, err error) {
 	c.lines = map[string]int{}
-	converted, err := c.document(data, into)
+	converted, err := toJSON()
 	if err == nil {
 		err = json.Unmarshal(converted, into)
 	}

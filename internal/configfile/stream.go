@@ -3,7 +3,6 @@ package configfile
 import (
 	"bytes"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"reflect"
 
@@ -56,18 +55,13 @@ func (d Document) Fields() ([]Field, error) {
 
 // UnmarshalAll does as the function of that name does.
 func (d Document) UnmarshalAll(into any) (lines map[string]int, err error) {
-	c := &converter{budget: *d.budget, lines: map[string]int{}}
+	c := &converter{budget: *d.budget}
 	defer func() { *d.budget = c.budget }()
-	value, err := c.convert(d.root, reflect.TypeOf(into), place{})
-	var converted []byte
-	if err == nil {
-		converted, err = json.Marshal(value)
-	}
-	if err == nil {
-		err = json.Unmarshal(converted, into)
-	}
-	if err != nil {
-		return nil, errors.Join(append(c.mistakes, err)...)
-	}
-	return c.lines, errors.Join(c.mistakes...)
+	return c.fillAll(into, func() ([]byte, error) {
+		value, err := c.convert(d.root, reflect.TypeOf(into), place{})
+		if err != nil {
+			return nil, err
+		}
+		return json.Marshal(value)
+	})
 }
