@@ -8,13 +8,12 @@ import (
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/azure"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/local"
-	"github.com/tropopause/tropopause/pkg/manager"
 )
 
 func main() {
 	// The official managers have no volume loop, and their Kubernetes roles do not allow one.
 	volumes := []string{"cloud-volume-controller"}
-	os.Exit(manager.Execute(ccm.NewCommand(
+	os.Exit(ccm.Execute(ccm.NewCommand(
 		ccm.Provider{Name: aws.Name, New: aws.New, CheckConfig: aws.CheckConfig, OffByDefault: volumes},
 		ccm.Provider{Name: azure.Name, New: azure.New, CheckConfig: azure.CheckConfig, OffByDefault: volumes, AllocatesNodeCIDRs: true},
 		ccm.Provider{Name: local.Name, New: local.New, CheckConfig: local.CheckConfig},

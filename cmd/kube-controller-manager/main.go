@@ -5,7 +5,7 @@ import (
 	"os"
 
 	"github.com/tropopause/tropopause/internal/coremanager"
-	"github.com/tropopause/tropopause/pkg/manager"
+	"github.com/tropopause/tropopause/internal/manager"
 )
 
 func main() {

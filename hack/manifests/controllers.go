@@ -15,7 +15,7 @@ import (
 
 	"github.com/tropopause/tropopause/internal/cloudmanager"
 	"github.com/tropopause/tropopause/internal/dashboard"
-	"github.com/tropopause/tropopause/pkg/manager"
+	"github.com/tropopause/tropopause/internal/manager"
 )
 
 // description is what the chart needs to put together the roles for any choice of loops.

@@ -17,7 +17,7 @@ import (
 
 	"github.com/tropopause/tropopause/internal/cloudmanager"
 	"github.com/tropopause/tropopause/internal/coremanager"
-	"github.com/tropopause/tropopause/pkg/manager"
+	"github.com/tropopause/tropopause/internal/manager"
 )
 
 func main() {

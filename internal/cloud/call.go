@@ -11,8 +11,8 @@ import (
 	"k8s.io/cloud-provider/api"
 	"k8s.io/klog/v2"
 
+	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/pkg/cloudprovider"
-	"github.com/tropopause/tropopause/pkg/manager"
 )
 
 var errPanic = errors.New("the provider panicked")

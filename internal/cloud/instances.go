@@ -9,8 +9,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	upstream "k8s.io/cloud-provider"
 
+	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/pkg/cloudprovider"
-	"github.com/tropopause/tropopause/pkg/manager"
 )
 
 // errNoProviderID means that neither the Node nor the provider has an ID for the instance.

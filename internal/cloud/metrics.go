@@ -11,7 +11,7 @@ import (
 	"k8s.io/component-base/metrics/legacyregistry"
 	"k8s.io/klog/v2"
 
-	"github.com/tropopause/tropopause/pkg/manager"
+	"github.com/tropopause/tropopause/internal/manager"
 )
 
 var (

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/tropopause/tropopause/pkg/manager"
+	"github.com/tropopause/tropopause/internal/manager"
 )
 
 // azureAliases are the official Azure manager's names for flags that we have too.

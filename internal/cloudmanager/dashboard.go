@@ -14,7 +14,7 @@ import (
 	"github.com/tropopause/tropopause/internal/cloud"
 	"github.com/tropopause/tropopause/internal/dashboard"
 	"github.com/tropopause/tropopause/internal/extension"
-	"github.com/tropopause/tropopause/pkg/manager"
+	"github.com/tropopause/tropopause/internal/manager"
 )
 
 type dashboardOptions struct {

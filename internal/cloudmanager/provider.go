@@ -14,12 +14,12 @@ import (
 	upstream "k8s.io/cloud-provider"
 	"k8s.io/klog/v2"
 
+	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/internal/suggest"
 	"github.com/tropopause/tropopause/pkg/cloudprovider"
-	"github.com/tropopause/tropopause/pkg/manager"
 )
 
-// Provider mirrors ccm.Provider, which documents it.
+// Provider is a ccm.Provider in the runner's terms.
 type Provider struct {
 	Name         string
 	New          upstream.Factory

@@ -4,7 +4,7 @@ import (
 	"context"
 	"strings"
 
-	"github.com/tropopause/tropopause/pkg/manager"
+	"github.com/tropopause/tropopause/internal/manager"
 )
 
 // vendorControllers are those of every provider. Each runs only with its own.

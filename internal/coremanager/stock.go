@@ -3,7 +3,7 @@ package coremanager
 import (
 	"github.com/spf13/pflag"
 
-	"github.com/tropopause/tropopause/pkg/manager"
+	"github.com/tropopause/tropopause/internal/manager"
 )
 
 // stockControllers lists every controller of the stock 1.34 manager.

@@ -15,8 +15,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tropopause/tropopause/internal/looptest"
+	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/internal/programs"
-	"github.com/tropopause/tropopause/pkg/manager"
 )
 
 func TestMain(m *testing.M) { looptest.Main(m) }

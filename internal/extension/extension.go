@@ -1,5 +1,5 @@
-// Package extension is how this module's managers add to the runner. It is internal, so
-// that none of it is a promise to vendors.
+// Package extension is how a manager adds commands and servers to the runner. It stands
+// apart so that the dashboard and the inspecting commands need not import the runner.
 package extension
 
 import (

@@ -24,10 +24,10 @@ import (
 	"github.com/tropopause/tropopause/internal/inspecttest"
 	"github.com/tropopause/tropopause/internal/localcloud/cloudapi"
 	"github.com/tropopause/tropopause/internal/looptest"
+	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/internal/volumetest"
 	"github.com/tropopause/tropopause/pkg/ccm"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/local"
-	"github.com/tropopause/tropopause/pkg/manager"
 )
 
 func (s *scene) apply(planned plan.Plan, writes ...string) {

@@ -19,9 +19,9 @@ import (
 	"github.com/tropopause/tropopause/internal/inspecttest"
 	"github.com/tropopause/tropopause/internal/localcloud/cloudapi"
 	"github.com/tropopause/tropopause/internal/looptest"
+	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/internal/manifest"
 	"github.com/tropopause/tropopause/internal/volumetest"
-	"github.com/tropopause/tropopause/pkg/manager"
 )
 
 const driver = "local.tropopause.dev"

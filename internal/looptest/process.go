@@ -25,8 +25,8 @@ import (
 	"k8s.io/klog/v2/textlogger"
 
 	"github.com/tropopause/tropopause/internal/loopstatus"
+	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/internal/process"
-	"github.com/tropopause/tropopause/pkg/manager"
 )
 
 // Command makes a fresh manager command, with no state from an earlier run.

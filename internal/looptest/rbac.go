@@ -10,8 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tropopause/tropopause/internal/access"
+	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/internal/manifest"
-	"github.com/tropopause/tropopause/pkg/manager"
 )
 
 // Prefix is the --service-account-prefix of a manager whose test gives no other.

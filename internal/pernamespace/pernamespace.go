@@ -11,7 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/tropopause/tropopause/pkg/manager"
+	"github.com/tropopause/tropopause/internal/manager"
 )
 
 // sweepPeriod bounds the absence of an object that came and went while the watch

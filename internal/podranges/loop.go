@@ -23,8 +23,8 @@ import (
 
 	"github.com/tropopause/tropopause/internal/access"
 	"github.com/tropopause/tropopause/internal/cidralloc"
+	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/internal/patch"
-	"github.com/tropopause/tropopause/pkg/manager"
 )
 
 // Declare adds the loop's account and rights to a declaration.

@@ -12,8 +12,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 
+	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/internal/patch"
-	"github.com/tropopause/tropopause/pkg/manager"
 )
 
 // SetDisruptionTarget gives the pod that condition, unless it has it for this reason.

@@ -14,9 +14,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"pgregory.net/rapid"
 
+	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/internal/proptest"
 	"github.com/tropopause/tropopause/internal/workload"
-	"github.com/tropopause/tropopause/pkg/manager"
 )
 
 type edit = func(*v1.Pod)

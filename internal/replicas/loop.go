@@ -18,8 +18,8 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/tropopause/tropopause/internal/cacheindex"
+	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/internal/workload"
-	"github.com/tropopause/tropopause/pkg/manager"
 )
 
 // burst is the most pods that one sync creates or deletes, so that a huge set shares its worker.

@@ -14,11 +14,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/tropopause/tropopause/internal/controllers/core/replicaset"
+	"github.com/tropopause/tropopause/internal/controllers/core/replicationcontroller"
 	"github.com/tropopause/tropopause/internal/kubelettest"
 	"github.com/tropopause/tropopause/internal/looptest"
 	vt "github.com/tropopause/tropopause/internal/volumetest"
-	"github.com/tropopause/tropopause/pkg/controllers/core/replicaset"
-	"github.com/tropopause/tropopause/pkg/controllers/core/replicationcontroller"
 )
 
 func TestASetAdoptsReplacesReleasesAndScalesDown(t *testing.T) {

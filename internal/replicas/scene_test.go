@@ -16,10 +16,10 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/tropopause/tropopause/internal/controllers/core/replicaset"
+	"github.com/tropopause/tropopause/internal/controllers/core/replicationcontroller"
 	"github.com/tropopause/tropopause/internal/looptest"
 	vt "github.com/tropopause/tropopause/internal/volumetest"
-	"github.com/tropopause/tropopause/pkg/controllers/core/replicaset"
-	"github.com/tropopause/tropopause/pkg/controllers/core/replicationcontroller"
 )
 
 func TestMain(m *testing.M) { looptest.Main(m) }

@@ -11,7 +11,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	endpointutil "k8s.io/endpointslice/util"
 
-	"github.com/tropopause/tropopause/pkg/manager"
+	"github.com/tropopause/tropopause/internal/manager"
 )
 
 // Watch queues a Service when it changes, and one batch period after a change to its pods.

@@ -18,8 +18,8 @@ import (
 	"k8s.io/client-go/tools/pager"
 
 	"github.com/tropopause/tropopause/internal/cloud"
+	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/pkg/cloudprovider"
-	"github.com/tropopause/tropopause/pkg/manager"
 )
 
 // LoopName is that of the loop whose account may make Remove's requests.

@@ -12,8 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/internal/patch"
-	"github.com/tropopause/tropopause/pkg/manager"
 )
 
 // cacheRecheck backs up the watch event that normally ends a wait for the cache.

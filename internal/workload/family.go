@@ -20,8 +20,8 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/tropopause/tropopause/internal/cacheindex"
+	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/internal/patch"
-	"github.com/tropopause/tropopause/pkg/manager"
 )
 
 // Object is a pointer to a typed API object.

@@ -16,8 +16,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	appslisters "k8s.io/client-go/listers/apps/v1"
 
+	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/internal/patch"
-	"github.com/tropopause/tropopause/pkg/manager"
 )
 
 // maxRevisionPrefix leaves room for the hash in a revision's name.

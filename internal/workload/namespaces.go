@@ -7,7 +7,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	corelisters "k8s.io/client-go/listers/core/v1"
 
-	"github.com/tropopause/tropopause/pkg/manager"
+	"github.com/tropopause/tropopause/internal/manager"
 )
 
 // Namespaces tells a loop where work would be wasted.

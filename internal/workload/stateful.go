@@ -9,7 +9,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/tropopause/tropopause/pkg/manager"
+	"github.com/tropopause/tropopause/internal/manager"
 )
 
 // statefulHashLabel is where a StatefulSet's revisions carry their hash.

@@ -20,7 +20,6 @@ import (
 	"github.com/tropopause/tropopause/pkg/ccm"
 	"github.com/tropopause/tropopause/pkg/cloudprovider"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/local"
-	"github.com/tropopause/tropopause/pkg/manager"
 )
 
 const noMistake = "Found no mistake. Nothing that takes a request was checked.\n"
@@ -37,7 +36,7 @@ func execute(providers []ccm.Provider, args ...string) outcome {
 	cmd.SetOut(&out)
 	cmd.SetErr(&errOut)
 	cmd.SetArgs(args)
-	code := manager.Execute(cmd)
+	code := ccm.Execute(cmd)
 	return outcome{out.String(), errOut.String(), code}
 }
 
@@ -153,8 +152,8 @@ func TestTheManagerLogsAConfigurationWarningOnce(t *testing.T) {
 }
 
 func TestRBACFollowsTheProvidersDefaults(t *testing.T) {
-	reading := func(resource string) []manager.Account {
-		return []manager.Account{{Name: "helper", Rules: []rbacv1.PolicyRule{access.Rule("", resource, "get")}}}
+	reading := func(resource string) []ccm.Account {
+		return []ccm.Account{{Name: "helper", Rules: []rbacv1.PolicyRule{access.Rule("", resource, "get")}}}
 	}
 	providers := []ccm.Provider{
 		{Name: "lean", OffByDefault: []string{"volume", "route"}, Accounts: reading("secrets")},

@@ -27,7 +27,6 @@ import (
 	clt "github.com/tropopause/tropopause/internal/cloudlooptest"
 	"github.com/tropopause/tropopause/internal/looptest"
 	"github.com/tropopause/tropopause/pkg/ccm"
-	"github.com/tropopause/tropopause/pkg/manager"
 )
 
 // The library's own fake knows nothing of this project, and registers as vendors' providers do.
@@ -131,7 +130,7 @@ func TestAnOlderProviderThatKnowsOnlyNames(t *testing.T) {
 		return ccm.NewCommand(ccm.Provider{
 			Name:     "vendor",
 			New:      func(io.Reader) (upstream.Interface, error) { return provider, nil },
-			Accounts: []manager.Account{{Name: "vendor-cloud-provider", Rules: []rbacv1.PolicyRule{access.Rule("", "configmaps", "list")}}},
+			Accounts: []ccm.Account{{Name: "vendor-cloud-provider", Rules: []rbacv1.PolicyRule{access.Rule("", "configmaps", "list")}}},
 		})
 	}, "--cloud-provider=vendor", "--node-monitor-period=50ms", "--node-deletion-min-age=0s")
 

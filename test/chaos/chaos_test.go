@@ -16,7 +16,7 @@ import (
 	"github.com/tropopause/tropopause/internal/cloudlooptest"
 	"github.com/tropopause/tropopause/internal/coremanager"
 	"github.com/tropopause/tropopause/internal/looptest"
-	"github.com/tropopause/tropopause/pkg/manager"
+	"github.com/tropopause/tropopause/internal/manager"
 )
 
 const (

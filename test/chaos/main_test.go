@@ -18,9 +18,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tropopause/tropopause/internal/looptest"
+	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/pkg/ccm"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/local"
-	"github.com/tropopause/tropopause/pkg/manager"
 )
 
 // replicaVariable makes this binary a cloud manager. A replica is thus a process

@@ -17,8 +17,8 @@ import (
 	"github.com/tropopause/tropopause/internal/coremanager"
 	"github.com/tropopause/tropopause/internal/kubelettest"
 	"github.com/tropopause/tropopause/internal/looptest"
+	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/internal/metricstest"
-	"github.com/tropopause/tropopause/pkg/manager"
 )
 
 // sharedNode runs every pod whose node does not matter.

@@ -20,14 +20,13 @@ import (
 	"github.com/tropopause/tropopause/internal/looptest"
 	"github.com/tropopause/tropopause/pkg/ccm"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/local"
-	"github.com/tropopause/tropopause/pkg/manager"
 )
 
 // twoProviders is a binary in which only the provider "ours" has a loop of its own. The loop
 // stores its flag's value, and who it acts as, in a ConfigMap.
 func twoProviders() *cobra.Command {
 	var greeting string
-	greeter := manager.Controller{
+	greeter := ccm.Controller{
 		Name:  "greeter-controller",
 		Rules: []rbacv1.PolicyRule{access.Rule("", "configmaps", "create")},
 		Flags: func(fs *pflag.FlagSet) { fs.StringVar(&greeting, "greeting", "hello", "What the greeter says.") },
@@ -37,7 +36,7 @@ func twoProviders() *cobra.Command {
 			}
 			return nil
 		},
-		Setup: func(_ context.Context, loop *manager.Loop) error {
+		Setup: func(_ context.Context, loop *ccm.Loop) error {
 			loop.OnStart(func(ctx context.Context) error {
 				self, err := loop.Client.AuthenticationV1().SelfSubjectReviews().Create(ctx, &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{})
 				if err != nil {
@@ -52,7 +51,7 @@ func twoProviders() *cobra.Command {
 		},
 	}
 	return ccm.NewCommand(
-		ccm.Provider{Name: "ours", New: local.New, Controllers: []manager.Controller{greeter}},
+		ccm.Provider{Name: "ours", New: local.New, Controllers: []ccm.Controller{greeter}},
 		ccm.Provider{Name: "theirs", New: local.New})
 }
 
@@ -99,7 +98,7 @@ func TestTheOfflineCommandsKnowAVendorsLoop(t *testing.T) {
 		cmd.SetOut(&out)
 		cmd.SetErr(&out)
 		cmd.SetArgs(strings.Fields(c.args))
-		if code := manager.Execute(cmd); strings.Contains(out.String(), c.phrase) != c.printed || code != 0 && !c.printed {
+		if code := ccm.Execute(cmd); strings.Contains(out.String(), c.phrase) != c.printed || code != 0 && !c.printed {
 			t.Errorf("%s exits %d, and should print %q: %t\n%s", c.args, code, c.phrase, c.printed, &out)
 		}
 	}

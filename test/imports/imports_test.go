@@ -19,7 +19,7 @@ import (
 const (
 	module      = "github.com/tropopause/tropopause/"
 	providers   = module + "pkg/cloudprovider/providers"
-	controllers = module + "pkg/controllers"
+	controllers = module + "internal/controllers"
 )
 
 type pkg struct {
@@ -59,7 +59,7 @@ func violations(p pkg) (found []string) {
 		})
 		forbid(p.Imports, "test code stays out of programs", func(path string) bool { return strings.HasPrefix(path, module) && servesTests(path) })
 	}
-	if under(self, module+"cmd/kube-controller-manager", module+"pkg/manager", controllers+"/core") {
+	if under(self, module+"cmd/kube-controller-manager", module+"internal/manager", controllers+"/core") {
 		forbid(p.Deps, "this side of the line links no cloud code", func(path string) bool {
 			return under(path, "k8s.io/cloud-provider", module+"pkg/cloudprovider", module+"internal/cloud", module+"internal/localcloud") ||
 				under(path, slices.Collect(maps.Keys(sdks()))...)
@@ -75,7 +75,7 @@ func violations(p pkg) (found []string) {
 			return under(path, module+"pkg", module+"internal/cloud", module+"internal/localcloud") || under(path, slices.Collect(maps.Keys(sdks()))...)
 		})
 	}
-	if under(self, module+"pkg/manager", controllers, providers) {
+	if under(self, module+"internal/manager", controllers, providers) {
 		forbid(p.Deps, "the runner, controllers and providers know no controller", func(path string) bool { return under(path, controllers) })
 	}
 	forbid(all, "only the benchmark's baseline runs the stock loops", func(path string) bool {
@@ -121,7 +121,7 @@ func TestEachRuleCanBeBroken(t *testing.T) {
 		{module + "cmd/kube-controller-manager", "k8s.io/cloud-provider/api"},
 		{module + "cmd/volume-node-plugin", providers + "/aws"},
 		{module + "cmd/cloud-e2e", module + "pkg/ccm"},
-		{module + "pkg/manager", controllers + "/core/namespace"},
+		{module + "internal/manager", controllers + "/core/namespace"},
 		{controllers + "/cloud/node", controllers + "/cloud/route"},
 		{providers + "/local", controllers + "/cloud/route"},
 		{module + "pkg/ccm", "k8s.io/cloud-provider/app"},

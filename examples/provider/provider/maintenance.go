@@ -16,16 +16,16 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	corelisters "k8s.io/client-go/listers/core/v1"
 
-	"github.com/tropopause/tropopause/pkg/manager"
+	"github.com/tropopause/tropopause/pkg/ccm"
 )
 
 const maintenanceTaint = "nimbus.example.com/maintenance"
 
 // maintenanceController declares a loop of our own. Its account, its role, its flag's help and
 // its health checks all come from this.
-func maintenanceController(p *provider) manager.Controller {
+func maintenanceController(p *provider) ccm.Controller {
 	var period time.Duration
-	return manager.Controller{
+	return ccm.Controller{
 		Name:        "nimbus-maintenance-controller",
 		Aliases:     []string{"nimbus-maintenance"},
 		Summary:     "Keeps new pods off Nodes whose server is due for maintenance.",
@@ -41,12 +41,12 @@ func maintenanceController(p *provider) manager.Controller {
 			}
 			return nil
 		},
-		Setup: func(_ context.Context, loop *manager.Loop) error {
+		Setup: func(_ context.Context, loop *ccm.Loop) error {
 			nodes := loop.Informers.Core().V1().Nodes()
 			m := &maintenance{provider: p, loop: loop, nodes: nodes.Lister()}
-			worker := manager.NewWorker(loop, manager.WorkerSpec[string]{Name: "nimbus-maintenance", Concurrency: 4, Sync: m.sync})
+			worker := ccm.NewWorker(loop, ccm.WorkerSpec[string]{Name: "nimbus-maintenance", Concurrency: 4, Sync: m.sync})
 			// Heartbeats change a Node all the time, and must not each cost a call.
-			manager.Watch(loop, nodes.Informer(), func(before, after *v1.Node) {
+			ccm.Watch(loop, nodes.Informer(), func(before, after *v1.Node) {
 				if after != nil && (before == nil || serverID(before) != serverID(after) || tainted(before) != tainted(after)) {
 					worker.Add(after.Name)
 				}
@@ -63,7 +63,7 @@ func maintenanceController(p *provider) manager.Controller {
 
 type maintenance struct {
 	provider *provider
-	loop     *manager.Loop
+	loop     *ccm.Loop
 	nodes    corelisters.NodeLister
 }
 
@@ -81,7 +81,7 @@ func (m *maintenance) sync(ctx context.Context, name string) error {
 	}
 	server, err := m.provider.findServer(ctx, node)
 	if server == nil || server.Maintenance == tainted(node) {
-		return manager.Warn(node, "MaintenanceCheckFailed", err)
+		return ccm.Warn(node, "MaintenanceCheckFailed", err)
 	}
 	// Every loop shares the cached Node, so it is never changed in place.
 	taints, reason, message := slices.DeleteFunc(slices.Clone(node.Spec.Taints), isMaintenanceTaint), "MaintenanceOver", "Pods may be scheduled again."

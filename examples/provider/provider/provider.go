@@ -13,7 +13,6 @@ import (
 
 	"github.com/tropopause/tropopause/pkg/ccm"
 	tropopause "github.com/tropopause/tropopause/pkg/cloudprovider"
-	"github.com/tropopause/tropopause/pkg/manager"
 )
 
 // name is the value of --cloud-provider, and the scheme of provider IDs.
@@ -35,7 +34,7 @@ func Declare() ccm.Provider {
 			return p, nil
 		},
 		CheckConfig: checkConfig,
-		Controllers: []manager.Controller{maintenanceController(p)},
+		Controllers: []ccm.Controller{maintenanceController(p)},
 	}
 }
 

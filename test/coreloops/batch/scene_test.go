@@ -14,13 +14,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
+	"github.com/tropopause/tropopause/internal/controllers/core/cronjob"
+	"github.com/tropopause/tropopause/internal/controllers/core/job"
+	"github.com/tropopause/tropopause/internal/controllers/core/ttlafterfinished"
 	"github.com/tropopause/tropopause/internal/coremanager"
 	"github.com/tropopause/tropopause/internal/looptest"
+	"github.com/tropopause/tropopause/internal/manager"
 	vt "github.com/tropopause/tropopause/internal/volumetest"
-	"github.com/tropopause/tropopause/pkg/controllers/core/cronjob"
-	"github.com/tropopause/tropopause/pkg/controllers/core/job"
-	"github.com/tropopause/tropopause/pkg/controllers/core/ttlafterfinished"
-	"github.com/tropopause/tropopause/pkg/manager"
 )
 
 func TestMain(m *testing.M) { looptest.Main(m) }

@@ -11,9 +11,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/cluster-bootstrap/token/jws"
 
+	"github.com/tropopause/tropopause/internal/controllers/core/bootstrapsigner"
+	"github.com/tropopause/tropopause/internal/controllers/core/tokencleaner"
 	"github.com/tropopause/tropopause/internal/looptest"
-	"github.com/tropopause/tropopause/pkg/controllers/core/bootstrapsigner"
-	"github.com/tropopause/tropopause/pkg/controllers/core/tokencleaner"
 )
 
 const (

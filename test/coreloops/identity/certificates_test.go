@@ -20,11 +20,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/keyutil"
 
+	"github.com/tropopause/tropopause/internal/controllers/core/csrapprover"
+	"github.com/tropopause/tropopause/internal/controllers/core/csrcleaner"
+	"github.com/tropopause/tropopause/internal/controllers/core/csrsigner"
 	"github.com/tropopause/tropopause/internal/csr"
 	"github.com/tropopause/tropopause/internal/looptest"
-	"github.com/tropopause/tropopause/pkg/controllers/core/csrapprover"
-	"github.com/tropopause/tropopause/pkg/controllers/core/csrcleaner"
-	"github.com/tropopause/tropopause/pkg/controllers/core/csrsigner"
 )
 
 var certificateLoops = looptest.Only(csrapprover.Controller, csrsigner.Controller, csrcleaner.Controller)

@@ -22,9 +22,9 @@ import (
 
 	"github.com/tropopause/tropopause/internal/coremanager"
 	"github.com/tropopause/tropopause/internal/looptest"
+	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/internal/manifest"
 	"github.com/tropopause/tropopause/internal/process"
-	"github.com/tropopause/tropopause/pkg/manager"
 )
 
 // kubeadmArgs are those in the static pod that kubeadm 1.34.3 writes for a cluster with a pod range.

@@ -7,9 +7,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/tropopause/tropopause/internal/controllers/core/legacytokencleaner"
 	"github.com/tropopause/tropopause/internal/looptest"
 	"github.com/tropopause/tropopause/internal/tokensecret"
-	"github.com/tropopause/tropopause/pkg/controllers/core/legacytokencleaner"
 )
 
 const (

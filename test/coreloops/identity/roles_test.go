@@ -9,8 +9,8 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/tropopause/tropopause/internal/controllers/core/roleaggregation"
 	"github.com/tropopause/tropopause/internal/looptest"
-	"github.com/tropopause/tropopause/pkg/controllers/core/roleaggregation"
 )
 
 var aggregationLoop = looptest.Only(roleaggregation.Controller)

@@ -11,9 +11,9 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/tropopause/tropopause/internal/controllers/core/rootca"
+	"github.com/tropopause/tropopause/internal/controllers/core/serviceaccounttoken"
 	"github.com/tropopause/tropopause/internal/looptest"
-	"github.com/tropopause/tropopause/pkg/controllers/core/rootca"
-	"github.com/tropopause/tropopause/pkg/controllers/core/serviceaccounttoken"
 )
 
 // The root CA loop is declared first, so it is the one whose --root-ca-file is parsed.

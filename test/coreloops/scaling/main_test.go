@@ -9,9 +9,9 @@ import (
 
 	"sigs.k8s.io/yaml"
 
+	"github.com/tropopause/tropopause/internal/controllers/core/autoscaler"
+	"github.com/tropopause/tropopause/internal/controllers/core/policystatus"
 	"github.com/tropopause/tropopause/internal/looptest"
-	"github.com/tropopause/tropopause/pkg/controllers/core/autoscaler"
-	"github.com/tropopause/tropopause/pkg/controllers/core/policystatus"
 )
 
 func TestMain(m *testing.M) { looptest.Main(m) }

@@ -8,9 +8,9 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/tropopause/tropopause/internal/controllers/core/autoscaler"
 	"github.com/tropopause/tropopause/internal/looptest"
 	"github.com/tropopause/tropopause/internal/metricstest"
-	"github.com/tropopause/tropopause/pkg/controllers/core/autoscaler"
 )
 
 func TestAKillNeverRepeatsAStepDown(t *testing.T) {

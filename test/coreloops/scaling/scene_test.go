@@ -9,9 +9,9 @@ import (
 	autoscalingv1 "k8s.io/api/autoscaling/v1"
 	autoscalingv2 "k8s.io/api/autoscaling/v2"
 
+	"github.com/tropopause/tropopause/internal/controllers/core/autoscaler"
 	"github.com/tropopause/tropopause/internal/looptest"
 	"github.com/tropopause/tropopause/internal/metricstest"
-	"github.com/tropopause/tropopause/pkg/controllers/core/autoscaler"
 )
 
 const (

@@ -5,9 +5,9 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/tropopause/tropopause/internal/controllers/core/volumeexpander"
 	"github.com/tropopause/tropopause/internal/looptest"
 	vt "github.com/tropopause/tropopause/internal/volumetest"
-	"github.com/tropopause/tropopause/pkg/controllers/core/volumeexpander"
 )
 
 // outgrown binds a claim and a volume of one name and 1Gi, and has the claim ask for 2Gi.

@@ -11,17 +11,17 @@ import (
 
 	"github.com/go-logr/logr"
 
+	"github.com/tropopause/tropopause/internal/controllers/core/endpointslicemirroring"
+	"github.com/tropopause/tropopause/internal/controllers/core/ephemeralvolume"
+	"github.com/tropopause/tropopause/internal/controllers/core/nodettl"
+	"github.com/tropopause/tropopause/internal/controllers/core/resourceclaim"
+	"github.com/tropopause/tropopause/internal/controllers/core/servicecidr"
+	"github.com/tropopause/tropopause/internal/controllers/core/vacprotection"
+	"github.com/tropopause/tropopause/internal/controllers/core/volumeexpander"
 	"github.com/tropopause/tropopause/internal/loopstatus"
 	"github.com/tropopause/tropopause/internal/looptest"
+	"github.com/tropopause/tropopause/internal/manager"
 	vt "github.com/tropopause/tropopause/internal/volumetest"
-	"github.com/tropopause/tropopause/pkg/controllers/core/endpointslicemirroring"
-	"github.com/tropopause/tropopause/pkg/controllers/core/ephemeralvolume"
-	"github.com/tropopause/tropopause/pkg/controllers/core/nodettl"
-	"github.com/tropopause/tropopause/pkg/controllers/core/resourceclaim"
-	"github.com/tropopause/tropopause/pkg/controllers/core/servicecidr"
-	"github.com/tropopause/tropopause/pkg/controllers/core/vacprotection"
-	"github.com/tropopause/tropopause/pkg/controllers/core/volumeexpander"
-	"github.com/tropopause/tropopause/pkg/manager"
 )
 
 // The loops get no finalizers from admission, and need the rights to set owners.

@@ -11,9 +11,9 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/tropopause/tropopause/internal/controllers/core/endpointslicemirroring"
 	"github.com/tropopause/tropopause/internal/looptest"
 	vt "github.com/tropopause/tropopause/internal/volumetest"
-	"github.com/tropopause/tropopause/pkg/controllers/core/endpointslicemirroring"
 )
 
 const mirrorMark = "endpointslicemirroring-controller.k8s.io"

@@ -9,9 +9,9 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/tropopause/tropopause/internal/controllers/core/servicecidr"
 	"github.com/tropopause/tropopause/internal/looptest"
 	vt "github.com/tropopause/tropopause/internal/volumetest"
-	"github.com/tropopause/tropopause/pkg/controllers/core/servicecidr"
 )
 
 const cidrFinalizer = "networking.k8s.io/service-cidr-finalizer"

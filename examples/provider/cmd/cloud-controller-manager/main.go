@@ -7,7 +7,6 @@ import (
 	"example.com/nimbus/provider"
 
 	"github.com/tropopause/tropopause/pkg/ccm"
-	"github.com/tropopause/tropopause/pkg/manager"
 )
 
-func main() { os.Exit(manager.Execute(ccm.NewCommand(provider.Declare()))) }
+func main() { os.Exit(ccm.Execute(ccm.NewCommand(provider.Declare()))) }

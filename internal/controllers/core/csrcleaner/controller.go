@@ -1,0 +1,77 @@
+// Package csrcleaner deletes CertificateSigningRequests that have served their purpose.
+package csrcleaner
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	certificatesv1 "k8s.io/api/certificates/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	certificateslisters "k8s.io/client-go/listers/certificates/v1"
+	"k8s.io/klog/v2"
+
+	"github.com/tropopause/tropopause/internal/access"
+	"github.com/tropopause/tropopause/internal/csr"
+	"github.com/tropopause/tropopause/internal/manager"
+)
+
+// longestWait bounds the harm of a change of the clock, which timers do not follow.
+const longestWait = time.Hour
+
+// Controller declares the loop.
+func Controller() manager.Controller {
+	return manager.Controller{
+		Name:    "certificatesigningrequest-cleaner-controller",
+		Aliases: []string{"csrcleaner"},
+		Summary: "Deletes a certificate request an hour after it was answered, or after a day with no answer.",
+		Account: "certificate-controller",
+		Watches: []schema.GroupVersionResource{certificatesv1.SchemeGroupVersion.WithResource("certificatesigningrequests")},
+		Rules:   []rbacv1.PolicyRule{access.Rule(certificatesv1.GroupName, "certificatesigningrequests", "delete")},
+		Setup:   setup,
+	}
+}
+
+type cleaner struct {
+	loop     *manager.Loop
+	requests certificateslisters.CertificateSigningRequestLister
+}
+
+func setup(_ context.Context, loop *manager.Loop) error {
+	requests := loop.Informers.Certificates().V1().CertificateSigningRequests()
+	c := &cleaner{loop: loop, requests: requests.Lister()}
+	worker := manager.NewWorker(loop, manager.WorkerSpec[string]{Name: "csrcleaner", Sync: c.sync})
+	manager.Watch(loop, requests.Informer(), func(before, after *certificatesv1.CertificateSigningRequest) {
+		worker.Add(cmp.Or(after, before).Name)
+	})
+	return nil
+}
+
+func (c *cleaner) sync(ctx context.Context, name string) error {
+	request, _ := c.requests.Get(name) // Nil if there is none.
+	if request == nil || request.DeletionTimestamp != nil {
+		return nil
+	}
+	deadline, ends := csr.KeptUntil(request)
+	if !ends {
+		return nil
+	}
+	if left := time.Until(deadline.At); left > 0 {
+		return manager.Wait(min(left, longestWait), "it is kept until "+deadline.At.UTC().Format(time.RFC3339))
+	}
+	// A request that has been approved or replaced since is judged afresh.
+	err := c.loop.Client.CertificatesV1().CertificateSigningRequests().Delete(ctx, name, metav1.DeleteOptions{
+		Preconditions: &metav1.Preconditions{UID: &request.UID, ResourceVersion: &request.ResourceVersion},
+	})
+	if apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err) {
+		return nil
+	} else if err != nil {
+		return fmt.Errorf("deleting CertificateSigningRequest %s: %w", name, err)
+	}
+	klog.FromContext(ctx).V(2).Info("Deleted an old certificate request", "state", deadline.State)
+	return nil
+}
