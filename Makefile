@@ -14,6 +14,8 @@ E2E_PACKAGES := test/e2e test/differential test/chaos test/chart test/dist test/
 ROOT_PACKAGES = $(sort $(dir $(shell grep -rl --include='*_test.go' '^//go:build.*realnodes' cmd internal pkg test)))
 # These need programs of the distribution. The longest comes first, so that the others run beside it.
 SYSTEM_PACKAGES = test/realnodes $(filter-out test/realnodes/,$(ROOT_PACKAGES)) test/chart/alerts
+# All but the packaging tests: a release is linked statically, which the race detector cannot be.
+RACE_PACKAGES ?= $$(go list ./... | grep -v -e /test/dist -e /test/chart)
 OLDEST_KUBERNETES = $(shell sed -n 's/^\tOldestKubernetes = "\(.*\)"/\1/p' internal/programs/catalog.go)
 # A module of its own, which ./... does not reach.
 EXAMPLE := examples/provider
@@ -26,6 +28,8 @@ SPEC_API := ./internal/clusterspec
 FRESH := .fresh
 generate-api = go tool deepcopy-gen --output-file zz_generated.deepcopy.go$(1) $(addprefix $(SPEC_API),/ /v1alpha1 /v1alpha2) && \
 	go tool conversion-gen --output-file zz_generated.conversion.go$(1) $(SPEC_API)/v1alpha2
+# The linter's cache holds absolute paths, so one that checkouts share reports the files of another.
+export GOLANGCI_LINT_CACHE ?= $(CURDIR)/.cache/golangci-lint
 GOLANGCI_LINT ?= $(shell CGO_ENABLED=0 go run ./hack/fetch golangci-lint)
 
 .PHONY: help build image dist run test test-e2e e2e test-race bench verify verify-format verify-vet verify-page verify-lint verify-imports verify-generated generate clean
@@ -59,8 +63,12 @@ e2e: ## Run the tests on real kubelets, routes and disks. Needs root.
 	go run ./hack/fetch kube-apiserver kubelet kubectl helm
 	go test -vet=off -count=1 -p 2 -timeout 30m -tags realnodes $(addprefix ./,$(SYSTEM_PACKAGES))
 
-test-race: ## Run the tests under the race detector. Needs a C compiler.
-	CGO_ENABLED=1 go test -race -timeout 40m ./...
+# The programs that tests build get -race from GOFLAGS. Those are killed, and cannot report by their exit code.
+test-race: ## Run the tests, and the programs that they start, under the race detector. Needs a C compiler.
+	@reports=$$(mktemp -d) && trap 'rm -rf "$$reports"' EXIT && set -x && \
+	CGO_ENABLED=1 GOFLAGS='$(GOFLAGS) -race' GORACE="log_path=$$reports/race" \
+		go test -vet=off -timeout 60m $(RACE_PACKAGES); status=$$?; \
+	! grep -rh '' "$$reports" && exit $$status
 
 bench: ## Compare our loops with the stock ones. BENCH_FLAGS=-short is quicker.
 	go run ./test/bench $(BENCH_FLAGS)
@@ -103,5 +111,5 @@ generate: ## Rewrite the generated code, reference, RBAC and manifests, and the 
 	go run $(AZURE_REFERENCE) docs/reference
 	go run ./hack/manifests deploy
 
-clean: ## Remove bin/ and dist/.
-	rm -rf bin dist
+clean: ## Remove bin/, dist/ and the linter's cache.
+	rm -rf bin dist .cache
