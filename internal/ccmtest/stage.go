@@ -22,10 +22,10 @@ import (
 	"github.com/tropopause/tropopause/internal/coremanager"
 	"github.com/tropopause/tropopause/internal/inspecttest"
 	"github.com/tropopause/tropopause/internal/looptest"
+	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/internal/manifest"
 	"github.com/tropopause/tropopause/internal/process"
 	"github.com/tropopause/tropopause/internal/volumetest"
-	"github.com/tropopause/tropopause/pkg/manager"
 )
 
 // program returns the path of the cloud manager, which it builds on first use.
@@ -40,7 +40,7 @@ func Run(m *testing.M) int {
 	}
 	defer func() { _ = os.RemoveAll(dir) }()
 	program = sync.OnceValues(func() (string, error) {
-		if output, err := exec.Command("go", "build", "-o", dir, "github.com/tropopause/tropopause/cmd/cloud-controller-manager").CombinedOutput(); err != nil {
+		if output, err := exec.Command("go", "build", "-ldflags=-s -w", "-o", dir, "github.com/tropopause/tropopause/cmd/cloud-controller-manager").CombinedOutput(); err != nil {
 			return "", fmt.Errorf("go build: %w\n%s", err, output)
 		}
 		return filepath.Join(dir, "cloud-controller-manager"), nil

@@ -39,7 +39,7 @@ func TestMain(m *testing.M) {
 		if err := touch("go.mod", "cmd", "internal", "pkg"); err != nil {
 			return "", err
 		}
-		cmd := exec.Command("go", "build", "-o", dir, "./cmd/"+cloudManager, "./cmd/"+coreManager, "./cmd/"+nodePlugin)
+		cmd := exec.Command("go", "build", "-ldflags=-s -w", "-o", dir, "./cmd/"+cloudManager, "./cmd/"+coreManager, "./cmd/"+nodePlugin)
 		cmd.Dir = root
 		if output, err := cmd.CombinedOutput(); err != nil {
 			return "", fmt.Errorf("go build: %w\n%s", err, output)

@@ -28,7 +28,7 @@ func TestMain(m *testing.M) {
 		if err := touchSources(); err != nil {
 			return "", err
 		}
-		cmd := exec.Command("go", "build", "-o", dir, "./cmd/local-cluster", "./cmd/cloud-controller-manager", "./cmd/kube-controller-manager")
+		cmd := exec.Command("go", "build", "-ldflags=-s -w", "-o", dir, "./cmd/local-cluster", "./cmd/cloud-controller-manager", "./cmd/kube-controller-manager")
 		cmd.Dir = root
 		if output, err := cmd.CombinedOutput(); err != nil {
 			return "", fmt.Errorf("go build: %w\n%s", err, output)

@@ -65,7 +65,7 @@ func buildInto(dir string) error {
 		return err
 	}
 	for _, args := range [][]string{
-		{"go", "build", "-o", dir, "./cmd/...", "./hack/image", "./test/realnodes/workload"},
+		{"go", "build", "-ldflags=-s -w", "-o", dir, "./cmd/...", "./hack/image", "./test/realnodes/workload"},
 		{filepath.Join(dir, "image"), "-bin", dir, "-arch", runtime.GOARCH, "-version", version, "-out", dir},
 	} {
 		cmd := exec.Command(args[0], args[1:]...)

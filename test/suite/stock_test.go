@@ -15,7 +15,7 @@ func TestTheStockLoopsPass(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
 	program := filepath.Join(dir, "stock")
-	if output, err := exec.CommandContext(t.Context(), "go", "build", "-o", program, "../bench/stock").CombinedOutput(); err != nil {
+	if output, err := exec.CommandContext(t.Context(), "go", "build", "-ldflags=-s -w", "-o", program, "../bench/stock").CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, output)
 	}
 	c := startCluster(t)

@@ -55,7 +55,7 @@ func TestRealNodes(t *testing.T) {
 		t.Fatal("real nodes need root")
 	}
 	bin := t.TempDir()
-	build := exec.Command("go", "build", "-o", bin, "./cmd/cloud-controller-manager", "./cmd/kube-controller-manager", "./cmd/volume-node-plugin")
+	build := exec.Command("go", "build", "-ldflags=-s -w", "-o", bin, "./cmd/cloud-controller-manager", "./cmd/kube-controller-manager", "./cmd/volume-node-plugin")
 	build.Dir = "../../.."
 	if output, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("go build: %v\n%s", err, output)
