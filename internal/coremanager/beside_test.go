@@ -96,10 +96,8 @@ func TestWithItsComplementEachLoopOfAKubeadmClusterRunsOnce(t *testing.T) {
 		if diff := cmp.Diff(alone, together); diff != "" {
 			t.Errorf("with %s (-stock alone +together):\n%s", complement, diff)
 		}
-		for _, want := range []string{`no effect" gate="HPAScaleToZero"`} {
-			if !strings.Contains(ours.Logs(), want) {
-				t.Errorf("the log lacks %s", want)
-			}
+		if want := `no effect" gate="HPAScaleToZero"`; !strings.Contains(ours.Logs(), want) {
+			t.Errorf("the log lacks %s", want)
 		}
 		ours.Stop()
 	}

@@ -74,37 +74,17 @@ func stockControllers() []manager.StockController {
 	}
 }
 
-// stockFlags are the stock 1.34 flags that are accepted whether or not a loop here reads them.
+// stockFlags are the stock 1.34 flags that no loop here reads. They are accepted, and have no effect.
 func stockFlags() *pflag.FlagSet {
 	fs := pflag.NewFlagSet("stock", pflag.ContinueOnError)
-	for _, name := range []string{
-		"configure-cloud-routes", "enable-garbage-collector", "enable-dynamic-provisioning", "enable-hostpath-provisioner",
-		"allow-untagged-cloud",
-	} {
+	for _, name := range []string{"allow-untagged-cloud", "configure-cloud-routes", "enable-dynamic-provisioning", "enable-hostpath-provisioner"} {
 		fs.Bool(name, false, "")
 	}
 	for _, name := range []string{
-		"cloud-config", "cloud-provider", "cluster-name", "emulated-version", "external-cloud-volume-plugin",
-		"node-sync-period", "route-reconciliation-period", "concurrent-service-syncs", "cluster-signing-cert-file", "cluster-signing-duration",
-		"cluster-signing-key-file", "cluster-signing-kube-apiserver-client-cert-file",
-		"cluster-signing-kube-apiserver-client-key-file", "cluster-signing-kubelet-client-cert-file",
-		"cluster-signing-kubelet-client-key-file", "cluster-signing-kubelet-serving-cert-file",
-		"cluster-signing-kubelet-serving-key-file", "cluster-signing-legacy-unknown-cert-file",
-		"cluster-signing-legacy-unknown-key-file", "concurrent-deployment-syncs", "concurrent-statefulset-syncs",
-		"concurrent-daemonset-syncs", "concurrent-endpoint-syncs", "endpoint-updates-batch-period",
-		"concurrent-service-endpoint-syncs", "endpointslice-updates-batch-period", "max-endpoints-per-slice",
-		"mirroring-concurrent-service-endpoint-syncs", "mirroring-endpointslice-updates-batch-period",
-		"mirroring-max-endpoints-per-subset", "concurrent-ephemeralvolume-syncs", "concurrent-gc-syncs",
-		"concurrent-horizontal-pod-autoscaler-syncs", "horizontal-pod-autoscaler-cpu-initialization-period",
-		"horizontal-pod-autoscaler-downscale-stabilization", "horizontal-pod-autoscaler-initial-readiness-delay",
-		"horizontal-pod-autoscaler-sync-period", "horizontal-pod-autoscaler-tolerance", "concurrent-job-syncs",
-		"concurrent-cron-job-syncs", "legacy-service-account-token-clean-up-period", "flex-volume-plugin-dir",
+		"cloud-config", "cloud-provider", "cluster-name", "concurrent-service-syncs", "emulated-version",
+		"external-cloud-volume-plugin", "flex-volume-plugin-dir", "node-sync-period", "route-reconciliation-period",
 		"pv-recycler-increment-timeout-nfs", "pv-recycler-minimum-timeout-hostpath", "pv-recycler-minimum-timeout-nfs",
-		"pv-recycler-pod-template-filepath-hostpath", "pv-recycler-pod-template-filepath-nfs",
-		"pv-recycler-timeout-increment-hostpath", "terminated-pod-gc-threshold", "concurrent-replicaset-syncs",
-		"concurrent-rc-syncs", "concurrent-resource-quota-syncs", "resource-quota-sync-period",
-		"concurrent-serviceaccount-token-syncs", "service-account-private-key-file", "concurrent-ttl-after-finished-syncs",
-		"concurrent-validating-admission-policy-status-syncs",
+		"pv-recycler-pod-template-filepath-hostpath", "pv-recycler-pod-template-filepath-nfs", "pv-recycler-timeout-increment-hostpath",
 	} {
 		fs.String(name, "", "")
 	}
