@@ -22,13 +22,13 @@ type Bundle struct {
 	Trimmed bool
 }
 
-// Read parses a file as people save it. Its errors name the file.
-func Read(path string) (Bundle, error) {
+// read parses a file as people save it. Its errors name the file.
+func read(path string) (Bundle, error) {
 	text, err := configfile.Read(path)
 	if err != nil {
 		return Bundle{}, err
 	}
-	parsed, err := Parse(text)
+	parsed, err := parse(text)
 	if err != nil {
 		return Bundle{}, fmt.Errorf("%s: %w", path, err)
 	}
@@ -43,16 +43,16 @@ func ofClient(config *rest.Config) (Bundle, error) {
 		if err != nil {
 			return Bundle{}, err
 		}
-		return Parse(text)
+		return parse(text)
 	case config.CAFile != "":
-		return Read(config.CAFile)
+		return read(config.CAFile)
 	}
 	return Bundle{}, nil
 }
 
-// Parse keeps what it recognises instead of dropping what looks secret,
+// parse keeps what it recognises instead of dropping what looks secret,
 // since a key may be damaged, commented out or dumped as text.
-func Parse(text []byte) (Bundle, error) {
+func parse(text []byte) (Bundle, error) {
 	const begin = "-----BEGIN CERTIFICATE-----"
 	pieces := strings.Split("\n"+string(text), "\n"+begin)[1:]
 	if len(pieces) == 0 {

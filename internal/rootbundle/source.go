@@ -24,7 +24,7 @@ func (s *Source) Validate() (err error) {
 	if s.file == "" {
 		return nil
 	}
-	if s.fromFile, err = Read(s.file); err != nil {
+	if s.fromFile, err = read(s.file); err != nil {
 		return fmt.Errorf("--root-ca-file: %w", err)
 	}
 	return nil

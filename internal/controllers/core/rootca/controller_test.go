@@ -3,18 +3,36 @@ package rootca
 import (
 	"fmt"
 	"maps"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/util/cert"
 
 	"github.com/tropopause/tropopause/internal/looptest"
-	"github.com/tropopause/tropopause/internal/rootbundle"
+	"github.com/tropopause/tropopause/internal/pki"
 )
 
 func TestMain(m *testing.M) { looptest.Main(m) }
+
+func newPair(t *testing.T) (certificate, key string) {
+	t.Helper()
+	pair := looptest.Must(looptest.Must(pki.OpenAuthority(t.TempDir(), "ca"))(t).Client("someone"))(t)
+	return string(pair.Cert), string(pair.Key)
+}
+
+func writeFile(t *testing.T, text string) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "ca.crt")
+	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
 
 func isPublished(t *testing.T, env *looptest.Env, namespace, certificates string) func() error {
 	return func() error {
@@ -68,7 +86,7 @@ func TestTheDefaultIsTheClientsOwnAuthority(t *testing.T) {
 	env := looptest.New(t)
 	env.Start(looptest.Only(Controller)).Settle()
 	got := looptest.Must(env.Client.CoreV1().ConfigMaps("default").Get(t.Context(), configMapName, metav1.GetOptions{}))(t)
-	if _, err := rootbundle.Parse([]byte(got.Data[dataKey])); err != nil {
+	if _, err := cert.ParseCertsPEM([]byte(got.Data[dataKey])); err != nil {
 		t.Error(err)
 	}
 }
