@@ -34,6 +34,7 @@ func Controller() manager.Controller {
 		Account: "legacy-service-account-token-cleaner",
 		Watches: []schema.GroupVersionResource{
 			v1.SchemeGroupVersion.WithResource("serviceaccounts"),
+			// Pods are only listed live, but this gives the process the right to.
 			v1.SchemeGroupVersion.WithResource("pods"),
 		},
 		Subsets: []subset.Subset{tokensecret.Secrets()},

@@ -12,6 +12,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 
+	"github.com/tropopause/tropopause/internal/live"
 	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/internal/tokensecret"
 )
@@ -109,10 +110,8 @@ func (c *controller) unlist(ctx context.Context, gone deletedSecret) error {
 
 // readSecret returns nil, with no error, if the API server says that there is none.
 func (c *controller) readSecret(ctx context.Context, name cache.ObjectName) (*v1.Secret, error) {
-	secret, err := c.loop.Client.CoreV1().Secrets(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
-	if isGone(err) {
-		return nil, nil
-	} else if err != nil {
+	secret, err := live.Get(ctx, c.loop.Client.CoreV1().Secrets(name.Namespace).Get, name.Name)
+	if err != nil {
 		return nil, fmt.Errorf("reading Secret %s: %w", name, err)
 	}
 	return secret, nil
@@ -120,10 +119,8 @@ func (c *controller) readSecret(ctx context.Context, name cache.ObjectName) (*v1
 
 // readAccount is like readSecret.
 func (c *controller) readAccount(ctx context.Context, namespace, name string) (*v1.ServiceAccount, error) {
-	account, err := c.loop.Client.CoreV1().ServiceAccounts(namespace).Get(ctx, name, metav1.GetOptions{})
-	if isGone(err) {
-		return nil, nil
-	} else if err != nil {
+	account, err := live.Get(ctx, c.loop.Client.CoreV1().ServiceAccounts(namespace).Get, name)
+	if err != nil {
 		return nil, fmt.Errorf("reading service account %s/%s: %w", namespace, name, err)
 	}
 	return account, nil
