@@ -7,6 +7,7 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	certificatesv1 "k8s.io/api/certificates/v1"
@@ -41,20 +42,21 @@ func ParseAuthority(certificatesPEM, keyPEM []byte) (*Authority, error) {
 	if !ok {
 		return nil, errors.New("the key file must hold an RSA, ECDSA or Ed25519 private key in PEM form, with no passphrase")
 	}
-	a := &Authority{key: key}
 	public := key.Public().(interface{ Equal(crypto.PublicKey) bool })
-	for _, c := range certificates {
-		if public.Equal(c.PublicKey) && (a.certificate == nil || c.NotAfter.After(a.certificate.NotAfter)) {
-			a.certificate = c
-		}
-	}
-	switch {
-	case a.certificate == nil:
+	own := slices.DeleteFunc(certificates, func(c *x509.Certificate) bool { return !public.Equal(c.PublicKey) })
+	if len(own) == 0 {
 		return nil, errors.New("the key belongs to no certificate in the file: give the two halves of one authority")
-	case a.certificate.BasicConstraintsValid && !a.certificate.IsCA:
-		return nil, errors.New("the certificate may not sign others: give an authority's")
 	}
-	return a, nil
+	if own = slices.DeleteFunc(own, cannotSign); len(own) == 0 {
+		return nil, errors.New("the certificate may not sign others: give an authority's, with CA:TRUE, and with keyCertSign if it lists key usages")
+	}
+	latest := slices.MaxFunc(own, func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) })
+	return &Authority{certificate: latest, key: key}, nil
+}
+
+// cannotSign is the verifier's rule, from RFC 5280. Certificates before version 3 have no extensions to judge by.
+func cannotSign(c *x509.Certificate) bool {
+	return c.Version == 3 && !c.IsCA || c.KeyUsage != 0 && c.KeyUsage&x509.KeyUsageCertSign == 0
 }
 
 // Issue returns a certificate in PEM for what Admit returned. It takes only the key, the

@@ -52,8 +52,12 @@ func keyPEM(key crypto.Signer) []byte {
 }
 
 func selfSigned(key crypto.Signer, isCA bool, from, until time.Time) []byte {
-	template := &x509.Certificate{Subject: pkix.Name{CommonName: "ca"}, BasicConstraintsValid: true, IsCA: isCA, NotBefore: from, NotAfter: until}
-	return encode("CERTIFICATE", must(x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)))
+	return certify(key, x509.Certificate{BasicConstraintsValid: true, IsCA: isCA, NotBefore: from, NotAfter: until})
+}
+
+func certify(key crypto.Signer, template x509.Certificate) []byte {
+	template.Subject.CommonName = "ca"
+	return encode("CERTIFICATE", must(x509.CreateCertificate(rand.Reader, &template, &template, key.Public(), key)))
 }
 
 func authorityUntil(expiry time.Time) *Authority {
@@ -176,23 +180,41 @@ func TestACertificateHasWhatWasJudgedAndNoMore(t *testing.T) {
 	})
 }
 
+// versionOne is what older releases of openssl x509 -req write. The signature is left stale, as nobody checks a root's.
+func versionOne(text []byte) []byte {
+	var parts struct {
+		Signed               []asn1.RawValue
+		Algorithm, Signature asn1.RawValue
+	}
+	must(asn1.Unmarshal(firstCertificate(text).Raw, &parts))
+	// The version is first, and the extensions are last.
+	parts.Signed = parts.Signed[1 : len(parts.Signed)-1]
+	return encode("CERTIFICATE", must(asn1.Marshal(parts)))
+}
+
 func TestTheFilesOfAnAuthority(t *testing.T) {
 	ca := func(key crypto.Signer, life time.Duration) []byte { return selfSigned(key, true, now, now.Add(life)) }
 	rsaKey, edKey := must(rsa.GenerateKey(rand.Reader, 1024)), ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize))
-	own, key := ca(someKey, time.Hour), keyPEM(someKey)
+	own, key, leaf := ca(someKey, time.Hour), keyPEM(someKey), selfSigned(someKey, false, now, now.Add(year))
+	unconstrained := certify(someKey, x509.Certificate{NotAfter: now.Add(year)})
+	wrongUsage := certify(someKey, x509.Certificate{BasicConstraintsValid: true, IsCA: true, KeyUsage: x509.KeyUsageDigitalSignature, NotAfter: now.Add(year)})
 	for name, tc := range map[string]struct {
 		certificates, key []byte
 		problem           string
 	}{
-		"RSA, as kubeadm writes it": {ca(rsaKey, time.Hour), encode("RSA PRIVATE KEY", x509.MarshalPKCS1PrivateKey(rsaKey)), ""},
-		"Ed25519":                   {ca(edKey, time.Hour), keyPEM(edKey), ""},
-		"one file for both":         {slices.Concat(key, own), slices.Concat(own, key), ""},
-		"a rotation":                {slices.Concat(ca(newKey(), year), ca(someKey, time.Minute), own, ca(someKey, time.Second)), key, ""},
-		"expired":                   {ca(someKey, 0), key, "expired at 2030-01-02T03:04:05Z"},
-		"swapped":                   {key, own, "the certificate file must hold"},
-		"a key cut short":           {own, key[:90], "the key file must hold"},
-		"another's key":             {own, keyPEM(newKey()), "belongs to no certificate"},
-		"a leaf":                    {selfSigned(someKey, false, now, now.Add(year)), key, "may not sign"},
+		"RSA, as kubeadm writes it":     {ca(rsaKey, time.Hour), encode("RSA PRIVATE KEY", x509.MarshalPKCS1PrivateKey(rsaKey)), ""},
+		"Ed25519":                       {ca(edKey, time.Hour), keyPEM(edKey), ""},
+		"one file for both":             {slices.Concat(key, own), slices.Concat(own, key), ""},
+		"a rotation":                    {slices.Concat(ca(newKey(), year), ca(someKey, time.Minute), own, ca(someKey, time.Second)), key, ""},
+		"expired":                       {ca(someKey, 0), key, "expired at 2030-01-02T03:04:05Z"},
+		"swapped":                       {key, own, "the certificate file must hold"},
+		"a key cut short":               {own, key[:90], "the key file must hold"},
+		"another's key":                 {own, keyPEM(newKey()), "belongs to no certificate"},
+		"a leaf":                        {leaf, key, "may not sign"},
+		"no basic constraints":          {unconstrained, key, "may not sign"},
+		"not for signing others":        {wrongUsage, key, "may not sign"},
+		"a leaf with the same key":      {slices.Concat(own, leaf), key, ""},
+		"version 1, with no extensions": {versionOne(own), key, ""},
 	} {
 		var issued []byte
 		authority, err := ParseAuthority(tc.certificates, tc.key)
@@ -217,15 +239,15 @@ func TestHowLongARequestIsKept(t *testing.T) {
 		state       string
 		want        time.Duration
 	}{
-		"pending":                  {"", nil, "pending", 22 * time.Hour},
-		"denied":                   {"Denied", nil, "denied", time.Hour},
-		"failed":                   {"Approved Failed", nil, "failed", time.Hour},
-		"issued":                   {"Approved", issued(-time.Minute, year), "issued", time.Hour},
-		"issued late":              {"Approved", issued(3*time.Hour, year), "issued", 4 * time.Hour},
-		"short-lived":              {"Approved", issued(0, time.Minute), "expired", time.Minute},
-		"an unreadable answer":     {"Approved", encode("CERTIFICATE", []byte("x")), "issued", time.Hour},
-		"waiting for its signer":   {conditions: "Approved"},
-		"in another party's hands": {conditions: "example.com/Reviewing"},
+		"pending":                   {"", nil, "pending", 22 * time.Hour},
+		"denied":                    {"Denied", nil, "denied", time.Hour},
+		"failed":                    {"Approved Failed", nil, "failed", time.Hour},
+		"issued late, backdated":    {"Approved", issued(-year, year), "issued", 4 * time.Hour},
+		"valid only from next year": {"Approved", issued(year, 2*year), "issued", 4 * time.Hour},
+		"short-lived":               {"Approved", issued(0, time.Minute), "expired", time.Minute},
+		"an unreadable answer":      {"Approved", encode("CERTIFICATE", []byte("x")), "issued", 4 * time.Hour},
+		"waiting for its signer":    {conditions: "Approved"},
+		"in another party's hands":  {conditions: "example.com/Reviewing"},
 	} {
 		request := &certificatesv1.CertificateSigningRequest{}
 		request.CreationTimestamp.Time, request.Status.Certificate = now.Add(-2*time.Hour), tc.certificate
@@ -234,7 +256,7 @@ func TestHowLongARequestIsKept(t *testing.T) {
 			condition.LastUpdateTime.Time = now
 			request.Status.Conditions = append(request.Status.Conditions, condition)
 		}
-		if got, ends := KeptUntil(request); ends != (tc.state != "") || got.State != tc.state || ends && got.At.Sub(now) != tc.want {
+		if got, ends := KeptUntil(request, now.Add(3*time.Hour)); ends != (tc.state != "") || got.State != tc.state || ends && got.At.Sub(now) != tc.want {
 			t.Errorf("%s: got %v, %t", name, got, ends)
 		}
 	}

@@ -22,12 +22,14 @@ type Deadline struct {
 }
 
 // KeptUntil returns false for a request that is never cleaned up, such as one that awaits its signer.
-func KeptUntil(request *certificatesv1.CertificateSigningRequest) (Deadline, bool) {
+//
+// A certificate is kept from when the caller first saw it, as nothing records when it came: its
+// signer may be late, and may backdate it. Its owner would otherwise have no time to fetch it.
+func KeptUntil(request *certificatesv1.CertificateSigningRequest, certificateSeen time.Time) (Deadline, bool) {
 	var deadlines []Deadline
 	if len(request.Status.Conditions) == 0 {
 		deadlines = append(deadlines, Deadline{request.CreationTimestamp.Add(keepPending), "pending"})
 	}
-	issued := firstCertificate(request.Status.Certificate)
 	for _, condition := range request.Status.Conditions {
 		switch since := condition.LastUpdateTime.Time; {
 		case since.IsZero():
@@ -36,25 +38,16 @@ func KeptUntil(request *certificatesv1.CertificateSigningRequest) (Deadline, boo
 		case condition.Type == certificatesv1.CertificateFailed:
 			deadlines = append(deadlines, Deadline{since.Add(keepFinished), "failed"})
 		case condition.Type == certificatesv1.CertificateApproved && len(request.Status.Certificate) > 0:
-			deadlines = append(deadlines, Deadline{issuedAt(issued, since).Add(keepFinished), "issued"})
+			deadlines = append(deadlines, Deadline{certificateSeen.Add(keepFinished), "issued"})
 		}
 	}
-	if issued != nil && Has(request, certificatesv1.CertificateApproved) {
+	if issued := firstCertificate(request.Status.Certificate); issued != nil && Has(request, certificatesv1.CertificateApproved) {
 		deadlines = append(deadlines, Deadline{issued.NotAfter, "expired"})
 	}
 	if len(deadlines) == 0 {
 		return Deadline{}, false
 	}
 	return slices.MinFunc(deadlines, func(a, b Deadline) int { return a.At.Compare(b.At) }), true
-}
-
-// issuedAt is an estimate, since the request does not record it. Counting from the approval
-// alone would delete a certificate from a late signer before its owner could fetch it.
-func issuedAt(issued *x509.Certificate, approved time.Time) time.Time {
-	if issued != nil && issued.NotBefore.After(approved) {
-		return issued.NotBefore
-	}
-	return approved
 }
 
 // firstCertificate is nil if there is none that can be read.

@@ -1,11 +1,7 @@
 package identity
 
 import (
-	"crypto"
-	"crypto/rand"
-	"crypto/x509"
 	"crypto/x509/pkix"
-	"encoding/pem"
 	"errors"
 	"fmt"
 	"net/http"
@@ -18,7 +14,6 @@ import (
 
 	certificatesv1 "k8s.io/api/certificates/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/util/keyutil"
 
 	"github.com/tropopause/tropopause/internal/controllers/core/csrapprover"
 	"github.com/tropopause/tropopause/internal/controllers/core/csrcleaner"
@@ -93,10 +88,7 @@ func TestEachSignerUsesItsOwnAuthority(t *testing.T) {
 	s.askApproved("rotated", csr.APIServerClient, pkix.Name{CommonName: "jane"})
 	s.Eventually("the new one serves", s.isIssued("rotated", next.Cert))
 
-	key := looptest.Must(keyutil.PrivateKeyFromFile(keyFileOf(people.CertFile)))(t).(crypto.Signer)
-	template := &x509.Certificate{NotAfter: time.Now().Add(-time.Hour)}
-	expired := looptest.Must(x509.CreateCertificate(rand.Reader, template, template, key.Public(), key))(t)
-	s.check(os.WriteFile(people.CertFile, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: expired}), 0o600))
+	s.check(os.WriteFile(people.CertFile, s.redated(people, -time.Hour), 0o600))
 	s.askApproved("too-late", csr.APIServerClient, pkix.Name{CommonName: "jane"})
 	if event := s.WaitForEvent("too-late", "SigningFailed"); !strings.Contains(event.Message, "certificate expired at") {
 		t.Errorf("the event says %s", event.Message)
@@ -156,17 +148,28 @@ func TestARequestIsDeletedWhenItsTimeComes(t *testing.T) {
 	s := newScene(t)
 	p := s.Start(certificateLoops)
 	s.waitForLog(p, "it has no authority")
-	for _, name := range []string{"pending", "unsigned", "recent", "due"} {
+	for _, name := range []string{"pending", "unsigned", "late", "recent", "due"} {
 		s.ask(s.Config, name, csr.APIServerClient, node("a"))
 	}
 	s.judge("unsigned", certificatesv1.CertificateApproved, 48*time.Hour)
+	issue := func(name string, life time.Duration) {
+		s.judge(name, certificatesv1.CertificateApproved, 48*time.Hour)
+		request := s.request(name)
+		request.Status.Certificate = s.redated(s.newAuthority(), life)
+		looptest.Must(s.requests().UpdateStatus(t.Context(), request, metav1.UpdateOptions{}))(t)
+	}
+	issue("late", 24*time.Hour)
 	s.judge("recent", certificatesv1.CertificateDenied, 50*time.Minute)
 	s.judge("due", certificatesv1.CertificateDenied, time.Hour-2*time.Second)
 	s.Eventually("the hour is over", func() error { return isGone(s.requests().Get(t.Context(), "due", metav1.GetOptions{})) })
 	p.Settle()
 	if got := fmt.Sprint(p.Writes()); got != "[delete certificatesigningrequests due]" {
-		t.Errorf("the writes are %s", got)
+		t.Fatalf("the writes are %s", got)
 	}
+
+	p.AssertAtRest(0)
+	issue("pending", -time.Minute)
+	s.Eventually("an expired certificate goes", func() error { return isGone(s.requests().Get(t.Context(), "pending", metav1.GetOptions{})) })
 }
 
 func TestRequestsSurviveAKillAtEveryWrite(t *testing.T) {

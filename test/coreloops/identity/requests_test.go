@@ -1,9 +1,12 @@
 package identity
 
 import (
+	"crypto"
+	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
+	"encoding/pem"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -46,6 +49,14 @@ func (s scene) clusterSigningFlags() []string {
 
 func (s scene) newAuthority() *pki.Authority {
 	return looptest.Must(pki.OpenAuthority(s.t.TempDir(), "ca"))(s.t)
+}
+
+// redated returns another certificate for an authority's key, which began long ago and has so much life left.
+func (s scene) redated(authority *pki.Authority, left time.Duration) []byte {
+	key := looptest.Must(keyutil.PrivateKeyFromFile(keyFileOf(authority.CertFile)))(s.t).(crypto.Signer)
+	template := &x509.Certificate{BasicConstraintsValid: true, IsCA: true, NotAfter: time.Now().Add(left)}
+	der := looptest.Must(x509.CreateCertificate(rand.Reader, template, template, key.Public(), key))(s.t)
+	return pem.EncodeToMemory(&pem.Block{Type: cert.CertificateBlockType, Bytes: der})
 }
 
 func (s scene) requests() certificatesclient.CertificateSigningRequestInterface {

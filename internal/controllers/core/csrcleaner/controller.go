@@ -12,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	certificateslisters "k8s.io/client-go/listers/certificates/v1"
 	"k8s.io/klog/v2"
 
@@ -39,11 +40,18 @@ func Controller() manager.Controller {
 type cleaner struct {
 	loop     *manager.Loop
 	requests certificateslisters.CertificateSigningRequestLister
+	// issued has the requests that have a certificate, by name. It needs no lock, as syncs run one at a time.
+	issued map[string]sighting
+}
+
+type sighting struct {
+	uid types.UID
+	at  time.Time
 }
 
 func setup(_ context.Context, loop *manager.Loop) error {
 	requests := loop.Informers.Certificates().V1().CertificateSigningRequests()
-	c := &cleaner{loop: loop, requests: requests.Lister()}
+	c := &cleaner{loop: loop, requests: requests.Lister(), issued: map[string]sighting{}}
 	worker := manager.NewWorker(loop, manager.WorkerSpec[string]{Name: "csrcleaner", Sync: c.sync})
 	manager.Watch(loop, requests.Informer(), func(before, after *certificatesv1.CertificateSigningRequest) {
 		worker.Add(cmp.Or(after, before).Name)
@@ -53,10 +61,11 @@ func setup(_ context.Context, loop *manager.Loop) error {
 
 func (c *cleaner) sync(ctx context.Context, name string) error {
 	request, _ := c.requests.Get(name) // Nil if there is none.
+	seen := c.certificateSeen(name, request)
 	if request == nil || request.DeletionTimestamp != nil {
 		return nil
 	}
-	deadline, ends := csr.KeptUntil(request)
+	deadline, ends := csr.KeptUntil(request, seen)
 	if !ends {
 		return nil
 	}
@@ -74,4 +83,14 @@ func (c *cleaner) sync(ctx context.Context, name string) error {
 	}
 	klog.FromContext(ctx).V(2).Info("Deleted an old certificate request", "state", deadline.State)
 	return nil
+}
+
+// certificateSeen is when this process first saw the request with a certificate. The request may be nil.
+func (c *cleaner) certificateSeen(name string, request *certificatesv1.CertificateSigningRequest) time.Time {
+	if request == nil || len(request.Status.Certificate) == 0 {
+		delete(c.issued, name)
+	} else if c.issued[name].uid != request.UID {
+		c.issued[name] = sighting{request.UID, time.Now()}
+	}
+	return c.issued[name].at
 }
