@@ -121,20 +121,29 @@ func TestRefusedWritesAreReportedAndMadeLater(t *testing.T) {
 func TestAnAdapterThatHangsHoldsUpNeitherOthersNorAStop(t *testing.T) {
 	s := newScene(t, looptest.New(t), metricstest.Resource, metricstest.External)
 	s.set("pods/*", "cpu", "100m")
-	s.deploy("stuck", 1)
-	s.autoscale("stuck", "stuck", "metrics: ["+queue+"]")
+	p := s.start(often, "--concurrent-horizontal-pod-autoscaler-syncs=2")
+	for _, name := range []string{"stuck", "jammed"} {
+		s.deploy(name, 1)
+		s.autoscale(name, name, "metrics: ["+queue+"]")
+		s.await(name, 1, "FailedGetExternalMetric")
+	}
 	var hanging atomic.Int32
-	p := s.Launch(looptest.Only(autoscaler.Controller), func(r looptest.Request) int {
+	p.Intercept(func(r looptest.Request) int {
 		if r.Resource == "queue" {
 			hanging.Add(1)
 			<-t.Context().Done()
 		}
 		return 0
-	}, often)
-	s.Eventually("the request hangs", func() error { return atLeast(int(hanging.Load()), 1) })
+	})
+	s.Eventually("a request hangs", func() error { return atLeast(int(hanging.Load()), 1) })
 	s.deploy("web", 1)
 	s.run("web", "a")
 	s.autoscale("web", "web", "metrics: ["+cpu+"]")
-	s.await("web", 2, "ValidMetricFound")
+	s.Eventually("another autoscaler acts", func() error {
+		if busy := looptest.Must(p.Loops())(t)[0].Workers[0].InFlight; busy["default/stuck"] != "" && busy["default/jammed"] != "" {
+			t.Fatalf("autoscalers that fail have every worker: %v", busy)
+		}
+		return s.shows("web", deployments+"web", 2, "ValidMetricFound")
+	})
 	p.Stop()
 }

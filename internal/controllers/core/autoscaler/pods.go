@@ -7,6 +7,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	resourcehelpers "k8s.io/component-helpers/resource"
+
+	"github.com/tropopause/tropopause/internal/workload"
 )
 
 var errNoPods = errors.New("the target's selector matches no pod")
@@ -26,7 +28,7 @@ func (s *situation) survey(src source, samples map[string]sample, withRequests b
 		return found, errNoPods
 	}
 	for _, pod := range s.pods {
-		if pod.DeletionTimestamp != nil || pod.Status.Phase == v1.PodFailed {
+		if !workload.Active(pod) {
 			continue
 		}
 		one := tally{pods: 1}

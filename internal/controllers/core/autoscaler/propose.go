@@ -70,6 +70,10 @@ func (s *situation) forTotal(total float64, target *resource.Quantity) proposal 
 			}
 		}
 		p.replicas = count(total * ready / goal)
+		if total > goal {
+			// Pods that an overload has made unready are no reason to have fewer.
+			p.replicas = max(p.replicas, s.current)
+		}
 	}
 	return p
 }

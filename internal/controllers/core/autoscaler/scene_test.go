@@ -63,6 +63,8 @@ func (s *situation) withPods(words string) map[string]sample {
 			pod.Status.Phase = v1.PodPending
 		case "failed":
 			pod.Status.Phase = v1.PodFailed
+		case "completed":
+			pod.Status.Phase = v1.PodSucceeded
 		case "leaving":
 			pod.DeletionTimestamp, pod.Spec.Containers[0].Resources.Requests = &metav1.Time{}, nil
 		case "unbudgeted":

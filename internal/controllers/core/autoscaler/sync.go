@@ -30,7 +30,16 @@ func (c *controller) sync(ctx context.Context, key cache.ObjectName) error {
 		c.histories.Delete(key)
 		return nil
 	}
-	defer c.worker.AddAfter(key, c.period)
+	// After an error the worker brings the key back, behind the autoscalers that work. So
+	// those that wait for an adapter that hangs never have every worker.
+	if err := c.autoscale(ctx, a); err != nil {
+		return err
+	}
+	c.worker.AddAfter(key, c.period)
+	return nil
+}
+
+func (c *controller) autoscale(ctx context.Context, a *autoscaler) error {
 	began := time.Now()
 	t, err := c.targets.get(ctx, a)
 	if err != nil {
