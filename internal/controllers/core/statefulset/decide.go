@@ -118,8 +118,8 @@ func (s *survey) roll() (doomed []*v1.Pod) {
 		if !s.wants(pod) || ordinalOf(pod) < partition || !outdated(pod) {
 			continue
 		}
-		// One that is down already costs nothing.
-		if s.serving(pod) {
+		// One that is down already costs nothing. One that only awaits minReadySeconds is not down.
+		if ready(pod) {
 			if spare--; spare < 0 {
 				continue
 			}

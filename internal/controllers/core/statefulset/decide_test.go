@@ -161,6 +161,7 @@ func TestTheNextStep(t *testing.T) {
 		"two at a time":                      {newSet(3, maxUnavailable("2")), "0:old:up 1:old:up 2:old:up", "-2 -1"},
 		"a percentage rounds down":           {newSet(3, maxUnavailable("60%")), "0:old:up 1:old:up 2:old:up", "-2"},
 		"what is down counts":                {newSet(4, parallel, maxUnavailable("2")), "0:old:down 1:old:up 2:old:up 3:old:up", "-3 -0"},
+		"what is ready is not down":          {newSet(3, parallel, minReady(5), maxUnavailable("2")), "0:old:fresh 1:old:fresh 2:old:fresh", ""},
 	} {
 		if got := surveyOf(c.set, c.pods).decide(never).String(); got != c.want {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)

@@ -99,7 +99,7 @@ func checkStep(t *rapid.T, s *survey, p plan) {
 			}
 		case s.updated(pod) || !s.rolling() || ordinalOf(pod) < s.partition():
 			t.Fatalf("%s replaces %s for nothing", p, pod.Name)
-		case s.serving(pod):
+		case ready(pod):
 			stopped++
 		}
 	}
