@@ -12,7 +12,6 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/tools/cache"
@@ -68,15 +67,10 @@ func Setup[O workload.Object](loop *manager.Loop, kind Kind[O], concurrency int)
 
 func (k *keeper[O]) setChanged(before, after O) {
 	var none O
-	switch {
-	case after == none:
+	if after == none {
 		k.sizes.Delete(cache.MetaObjectToName(before))
-	case before == none || before.GetGeneration() != after.GetGeneration():
-		k.worker.Add(cache.MetaObjectToName(after))
-	default:
-		// This is mostly our own status, which must not cut a backoff short.
-		k.worker.AddBackground(cache.MetaObjectToName(after))
 	}
+	workload.QueueOwner(k.worker, before, after)
 }
 
 func (k *keeper[O]) podChanged(before, after *v1.Pod) {
@@ -118,7 +112,7 @@ func (k *keeper[O]) sync(ctx context.Context, name cache.ObjectName) error {
 		return scaleErr
 	}
 	written, err := k.kind.UpdateStatus(ctx, owner, status)
-	if apierrors.IsNotFound(err) {
+	if workload.Gone(err) {
 		return nil
 	} else if err != nil {
 		return errors.Join(scaleErr, fmt.Errorf("updating the status: %w", err))

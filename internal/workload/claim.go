@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
@@ -55,7 +54,7 @@ func (f *Family[O, D]) Claim(ctx context.Context, owner O) ([]D, error) {
 		case selected(dependent):
 			claimed = append(claimed, dependent)
 		case movable(dependent):
-			if _, err := f.relink(ctx, owner, dependent); err != nil && !apierrors.IsNotFound(err) {
+			if _, err := f.relink(ctx, owner, dependent); err != nil && !Gone(err) {
 				return nil, manager.Warn(owner, "FailedRelease", fmt.Errorf("releasing %s: %w", dependent.GetName(), err))
 			}
 		}
@@ -74,7 +73,7 @@ func (f *Family[O, D]) adopt(ctx context.Context, owner O, orphans []D) ([]D, er
 	var adopted []D
 	for _, orphan := range orphans {
 		written, err := f.relink(ctx, owner, orphan, f.Reference(owner))
-		if apierrors.IsNotFound(err) {
+		if Gone(err) {
 			continue
 		} else if err != nil {
 			return nil, manager.Warn(owner, "FailedAdopt", fmt.Errorf("adopting %s: %w", orphan.GetName(), err))
@@ -87,7 +86,7 @@ func (f *Family[O, D]) adopt(ctx context.Context, owner O, orphans []D) ([]D, er
 // Confirm reads the owner live, and fails unless it has the cached spec and is not being deleted.
 func (f *Family[O, D]) Confirm(ctx context.Context, owner O) error {
 	live, err := f.owner.Get(ctx, owner.GetNamespace(), owner.GetName())
-	if err != nil && !apierrors.IsNotFound(err) {
+	if err != nil && !Gone(err) {
 		return fmt.Errorf("reading %s %s afresh: %w", f.owner.Kind.Kind, owner.GetName(), err)
 	}
 	if err != nil || live.GetUID() != owner.GetUID() || live.GetDeletionTimestamp() != nil || live.GetGeneration() != owner.GetGeneration() {
@@ -121,7 +120,7 @@ func (f *Family[O, D]) Delete(ctx context.Context, dependent D) error {
 	err := f.dependent.Client(dependent.GetNamespace()).Delete(ctx, dependent.GetName(), metav1.DeleteOptions{
 		Preconditions: metav1.NewUIDPreconditions(string(dependent.GetUID())),
 	})
-	if err != nil && !apierrors.IsNotFound(err) {
+	if err != nil && !Gone(err) {
 		return fmt.Errorf("deleting %s: %w", dependent.GetName(), err)
 	}
 	f.mu.Lock()

@@ -169,6 +169,19 @@ func (f *Family[O, D]) Selecting(namespace string, set map[string]string) []O {
 	})
 }
 
+// QueueOwner has a worker sync an owner that has changed. Either of the two may be nil.
+func QueueOwner[O Object](worker *manager.Worker[cache.ObjectName], before, after O) {
+	var none O
+	switch {
+	case after == none:
+	case before == none || before.GetGeneration() != after.GetGeneration():
+		worker.Add(cache.MetaObjectToName(after))
+	default:
+		// This is mostly our own status, which must not cut a backoff short.
+		worker.AddBackground(cache.MetaObjectToName(after))
+	}
+}
+
 // Concerned names the owners that a change to a dependent matters to: its controllers
 // before and after, and those that could now adopt it. Either argument may be nil.
 func (f *Family[O, D]) Concerned(before, after D) []cache.ObjectName {

@@ -3,6 +3,7 @@ package workload
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -12,16 +13,24 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apimachinery/pkg/util/sets"
 	appslisters "k8s.io/client-go/listers/apps/v1"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/utils/ptr"
 
 	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/internal/patch"
 )
 
-// maxRevisionPrefix leaves room for the hash in a revision's name.
-const maxRevisionPrefix = 223
+const (
+	// maxRevisionPrefix leaves room for the hash in a revision's name.
+	maxRevisionPrefix = 223
+	// spareCollisions is how many hash collisions an owner may have beyond one for each generation.
+	// More are no accident, and each could leave a revision behind.
+	spareCollisions = 5
+)
+
+var errCollision = errors.New("holds another template")
 
 // History is a family whose dependents are ControllerRevisions, each a past or present
 // template. The loop must watch them, and needs to get, create, patch and delete them.
@@ -44,6 +53,18 @@ func NewHistory[O Object](loop *manager.Loop, owner OwnerKind[O]) (*History[O], 
 	return &History[O]{Family: family, cached: revisions.Lister()}, err
 }
 
+// Concerned is Family.Concerned. A deletion also concerns a later owner of the same name,
+// which may have been using the revision.
+func (h *History[O]) Concerned(before, after *appsv1.ControllerRevision) []cache.ObjectName {
+	if after != nil {
+		return h.Family.Concerned(before, after)
+	}
+	if owner := metav1.GetControllerOfNoCopy(before); owner != nil && owner.Kind == h.owner.Kind.Kind {
+		return []cache.ObjectName{cache.NewObjectName(before.Namespace, owner.Name)}
+	}
+	return nil
+}
+
 // Revisions is an owner's history.
 type Revisions struct {
 	// Hash labels new pods.
@@ -54,17 +75,13 @@ type Revisions struct {
 	old []*appsv1.ControllerRevision
 }
 
-// CollisionError says that another template's revision has the name that a new one
-// needs. The owner raises its collision count, which changes the name.
-type CollisionError struct{ Name string }
-
-func (e *CollisionError) Error() string {
-	return fmt.Sprintf("the ControllerRevision %s holds another template", e.Name)
-}
-
 // Record makes the template the owner's newest revision. A revision that means the
-// same is renumbered and keeps its hash, whichever manager made it.
-func (h *History[O]) Record(ctx context.Context, owner O, template *v1.PodTemplateSpec, collisionCount *int32) (Revisions, error) {
+// same is renumbered and keeps its hash, whichever manager made it. If another template's
+// has the name that a new one needs, it has the owner store a higher collision count,
+// which changes the name. After an error, which may be a manager.Wait, the sync must not act.
+func (h *History[O]) Record(
+	ctx context.Context, owner O, template *v1.PodTemplateSpec, collisionCount *int32, store func(collisionCount int32) error,
+) (Revisions, error) {
 	all, err := h.Claim(ctx, owner)
 	if err != nil {
 		return Revisions{}, err
@@ -90,12 +107,22 @@ func (h *History[O]) Record(ctx context.Context, owner O, template *v1.PodTempla
 	} else if current.Revision < next {
 		err = h.renumber(ctx, current, next)
 	}
-	if err != nil {
+	if errors.Is(err, errCollision) {
+		return Revisions{}, countCollision(owner, ptr.Deref(collisionCount, 0), store, err)
+	} else if err != nil {
 		return Revisions{}, err
 	}
 	result.Hash = h.mark(current)
 	result.Current.Insert(result.Hash)
 	return result, nil
+}
+
+func countCollision[O Object](owner O, count int32, store func(int32) error, collision error) error {
+	if int64(count) >= owner.GetGeneration()+spareCollisions {
+		return manager.Stuck(manager.Warn(owner, "FailedCreate",
+			fmt.Errorf("%w, as did those before it: stop admission from changing ControllerRevisions, and delete that one", collision)))
+	}
+	return errors.Join(store(count+1), manager.Wait(0, collision.Error()))
 }
 
 func (h *History[O]) create(ctx context.Context, owner O, template *v1.PodTemplateSpec, hash string, number int64) (*appsv1.ControllerRevision, error) {
@@ -128,7 +155,7 @@ func (h *History[O]) create(ctx context.Context, owner O, template *v1.PodTempla
 	}
 	h.loop.Wrote(ctx, stored)
 	if !holds(stored, template) {
-		return nil, &CollisionError{stored.Name}
+		return nil, fmt.Errorf("the ControllerRevision %s %w", stored.Name, errCollision)
 	}
 	// Admission may have changed the stored labels.
 	return revision, nil
@@ -172,35 +199,4 @@ func (h *History[O]) Prune(ctx context.Context, revisions Revisions, limit int, 
 // hashOf falls back on the name, as the stock manager does.
 func hashOf(revision *appsv1.ControllerRevision) string {
 	return cmp.Or(revision.Labels[appsv1.ControllerRevisionHashLabelKey], revision.Name)
-}
-
-// restoringPatch is what kubectl applies to roll back. The stock manager compares these
-// bytes with its own, so keys must be sorted, as they are when a map is encoded.
-func restoringPatch(template *v1.PodTemplateSpec) ([]byte, error) {
-	encoded, err := json.Marshal(template)
-	if err != nil {
-		return nil, err
-	}
-	fields := map[string]any{}
-	if err := json.Unmarshal(encoded, &fields); err != nil {
-		return nil, err
-	}
-	fields["$patch"] = "replace"
-	return json.Marshal(map[string]any{"spec": map[string]any{"template": fields}})
-}
-
-// holds is false for a revision that cannot be read.
-func holds(revision *appsv1.ControllerRevision, template *v1.PodTemplateSpec) bool {
-	held, err := templateIn(revision)
-	return err == nil && SameTemplate(held, template)
-}
-
-func templateIn(revision *appsv1.ControllerRevision) (*v1.PodTemplateSpec, error) {
-	var data struct {
-		Spec struct {
-			Template v1.PodTemplateSpec `json:"template"`
-		} `json:"spec"`
-	}
-	err := json.Unmarshal(revision.Data.Raw, &data)
-	return &data.Spec.Template, err
 }

@@ -7,8 +7,10 @@ import (
 	"maps"
 	"strconv"
 
+	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	apijson "k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apimachinery/pkg/util/rand"
 )
 
@@ -34,4 +36,35 @@ func SameTemplate(a, b *v1.PodTemplateSpec, ignoredLabels ...string) bool {
 		return &template
 	}
 	return equality.Semantic.DeepEqual(without(*a), without(*b))
+}
+
+// restoringPatch is what kubectl applies to roll back. The stock manager compares these
+// bytes with its own, so keys must be sorted, as they are when a map is encoded.
+func restoringPatch(template *v1.PodTemplateSpec) ([]byte, error) {
+	encoded, err := apijson.Marshal(template)
+	if err != nil {
+		return nil, err
+	}
+	fields := map[string]any{}
+	if err := apijson.Unmarshal(encoded, &fields); err != nil {
+		return nil, err
+	}
+	fields["$patch"] = "replace"
+	return apijson.Marshal(map[string]any{"spec": map[string]any{"template": fields}})
+}
+
+// holds is false for a revision that cannot be read.
+func holds(revision *appsv1.ControllerRevision, template *v1.PodTemplateSpec) bool {
+	held, err := templateIn(revision)
+	return err == nil && SameTemplate(held, template)
+}
+
+func templateIn(revision *appsv1.ControllerRevision) (*v1.PodTemplateSpec, error) {
+	var data struct {
+		Spec struct {
+			Template v1.PodTemplateSpec `json:"template"`
+		} `json:"spec"`
+	}
+	err := apijson.Unmarshal(revision.Data.Raw, &data)
+	return &data.Spec.Template, err
 }

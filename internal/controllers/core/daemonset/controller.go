@@ -18,7 +18,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/tools/cache"
-	"k8s.io/client-go/util/flowcontrol"
+	"k8s.io/utils/clock"
 
 	"github.com/tropopause/tropopause/internal/access"
 	"github.com/tropopause/tropopause/internal/cacheindex"
@@ -64,15 +64,14 @@ func Controller() manager.Controller {
 }
 
 type controller struct {
-	loop        *manager.Loop
-	sets, nodes cache.Store
-	namespaces  workload.Namespaces
-	pods        *workload.Pods[*appsv1.DaemonSet]
-	history     *workload.History[*appsv1.DaemonSet]
-	podsByNode  cacheindex.Index[*v1.Pod]
-	// restarts spaces the replacements of finished pods, for each set, generation and node.
-	restarts *flowcontrol.Backoff
-	worker   *manager.Worker[cache.ObjectName]
+	loop         *manager.Loop
+	sets, nodes  cache.Store
+	namespaces   workload.Namespaces
+	pods         *workload.Pods[*appsv1.DaemonSet]
+	history      *workload.History[*appsv1.DaemonSet]
+	podsByNode   cacheindex.Index[*v1.Pod]
+	replacements *workload.Replacements
+	worker       *manager.Worker[cache.ObjectName]
 }
 
 func setup(loop *manager.Loop, concurrency int) error {
@@ -91,12 +90,11 @@ func setup(loop *manager.Loop, concurrency int) error {
 	history, historyErr := workload.NewHistory(loop, owner)
 	c := &controller{
 		loop: loop, sets: owner.Informer.GetStore(), nodes: core.Nodes().Informer().GetStore(), namespaces: workload.NewNamespaces(loop),
-		pods: pods, history: history, restarts: flowcontrol.NewBackOff(time.Second, 15*time.Minute),
+		pods: pods, history: history, replacements: workload.NewReplacements(clock.RealClock{}, workload.TargetNode, 15*time.Minute),
 	}
 	c.worker = manager.NewWorker(loop, manager.WorkerSpec[cache.ObjectName]{Name: "daemonset", Concurrency: concurrency, Sync: c.sync})
-	loop.Every(time.Minute, c.restarts.GC)
 
-	manager.Watch(loop, owner.Informer, c.setChanged)
+	manager.Watch(loop, owner.Informer, func(before, after *appsv1.DaemonSet) { workload.QueueOwner(c.worker, before, after) })
 	manager.Watch(loop, core.Nodes().Informer(), c.nodeChanged)
 	manager.Watch(loop, core.Pods().Informer(), func(before, after *v1.Pod) {
 		if workload.Changed(before, after) || isDaemon(after) && workload.TargetNode(before) != workload.TargetNode(after) {
@@ -124,17 +122,6 @@ func (c *controller) gather(names ...cache.ObjectName) {
 		if set, found := c.pods.Owner(name); found {
 			c.worker.AddAfter(name, workload.GatherDelay(set.Status.DesiredNumberScheduled))
 		}
-	}
-}
-
-func (c *controller) setChanged(before, after *appsv1.DaemonSet) {
-	switch {
-	case after == nil:
-	case before == nil || before.Generation != after.Generation:
-		c.worker.Add(cache.MetaObjectToName(after))
-	default:
-		// This is mostly our own status, which must not cut a backoff short.
-		c.worker.AddBackground(cache.MetaObjectToName(after))
 	}
 }
 

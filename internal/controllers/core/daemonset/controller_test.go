@@ -119,7 +119,7 @@ func TestRolloutsKeepTheirLimitsAndHistory(t *testing.T) {
 }
 
 func TestATakenRevisionNameIsCountedAsACollision(t *testing.T) {
-	for taken, want := range map[int32]int32{1: 1, 9: 1 + spareCollisions} {
+	for taken, want := range map[int32]int32{1: 1, 9: 6} {
 		t.Run(fmt.Sprint(taken, " taken"), func(t *testing.T) {
 			s := newScene(t, looptest.New(t))
 			set := s.sets.Create(newSet())
@@ -140,6 +140,20 @@ func TestATakenRevisionNameIsCountedAsACollision(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestARevisionThatAFormerSetLeftIsMadeAgainWhenItGoes(t *testing.T) {
+	s := newScene(t, looptest.New(t))
+	const recorded = " [1]: 0 desired, 0 updated, 0 available, 0 misscheduled"
+	s.sets.Create(newSet())
+	p := s.Start(looptest.Only(Controller))
+	s.await(recorded)
+	s.sets.Delete(agent)
+	s.sets.Create(newSet())
+	s.await(recorded)
+	p.Settle()
+	s.revisions.Delete(s.history()[0].Name)
+	s.await(recorded)
 }
 
 // ornateSet has what could be encoded in more than one way.

@@ -3,7 +3,6 @@ package daemonset
 import (
 	"context"
 	"errors"
-	"fmt"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -11,22 +10,14 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
-	"k8s.io/utils/ptr"
 
-	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/internal/workload"
 )
 
-const (
-	// burst is the most pods that one sync creates, and the most that it deletes.
-	burst = 250
-	// spareCollisions is how many hash collisions a set may have beyond one for each generation.
-	// More are no accident, and each could leave a revision behind.
-	spareCollisions = 5
-)
+// burst is the most pods that one sync creates, and the most that it deletes.
+const burst = 250
 
 func (c *controller) sync(ctx context.Context, name cache.ObjectName) error {
 	set, found := c.pods.Owner(name)
@@ -39,10 +30,12 @@ func (c *controller) sync(ctx context.Context, name cache.ObjectName) error {
 	if err != nil {
 		return err
 	}
-	revisions, err := c.history.Record(ctx, set, &set.Spec.Template, set.Status.CollisionCount)
-	if collision, collided := errors.AsType[*workload.CollisionError](err); collided {
-		return c.countCollision(ctx, set, collision)
-	} else if err != nil {
+	revisions, err := c.history.Record(ctx, set, &set.Spec.Template, set.Status.CollisionCount, func(count int32) error {
+		status := set.Status
+		status.CollisionCount = &count
+		return c.writeStatus(ctx, set, status)
+	})
+	if err != nil {
 		return err
 	}
 	var nodes []*v1.Node
@@ -52,7 +45,8 @@ func (c *controller) sync(ctx context.Context, name cache.ObjectName) error {
 
 	s := newSurvey(set, revisions.Current, nodes, pods, time.Now())
 	p := s.decide()
-	due, retry := c.dueForReplacement(set, p.finished)
+	due, retry := c.replacements.Due(set, p.finished, burst)
+	c.announceReplacements(set, due)
 	doomed := slices.Concat(due, p.delete)
 	_, deleteErr := c.pods.DeleteAll(ctx, set, doomed[:min(len(doomed), burst)])
 	created, createErr := c.create(ctx, set, revisions.Hash, p.create)
@@ -95,37 +89,14 @@ func spoiled(sent, admitted *v1.Pod) string {
 	return ""
 }
 
-// dueForReplacement picks the finished pods whose nodes are not in backoff, and says when to look again.
-func (c *controller) dueForReplacement(set *appsv1.DaemonSet, finished []*v1.Pod) (due []*v1.Pod, retry time.Duration) {
+func (c *controller) announceReplacements(set *appsv1.DaemonSet, finished []*v1.Pod) {
 	for _, pod := range finished {
-		node, now := workload.TargetNode(pod), c.restarts.Clock.Now()
-		key := fmt.Sprint(set.UID, "/", set.Generation, "/", node)
-		if c.restarts.IsInBackOffSinceUpdate(key, now) {
-			retry = workload.Sooner(retry, c.restarts.Get(key))
-			continue
-		}
-		c.restarts.Next(key, now)
-		if pod.Status.Phase == v1.PodFailed {
+		if node := workload.TargetNode(pod); pod.Status.Phase == v1.PodFailed {
 			c.loop.Events.Eventf(set, v1.EventTypeWarning, "FailedDaemonPod", "Deleting the failed pod %s on node %s", pod.Name, node)
 		} else {
 			c.loop.Events.Eventf(set, v1.EventTypeNormal, "SucceededDaemonPod", "Deleting the completed pod %s on node %s", pod.Name, node)
 		}
-		if due = append(due, pod); len(due) == burst {
-			break
-		}
 	}
-	return due, retry
-}
-
-func (c *controller) countCollision(ctx context.Context, set *appsv1.DaemonSet, collision error) error {
-	status := set.Status
-	count := ptr.Deref(status.CollisionCount, 0)
-	if int64(count) >= set.Generation+spareCollisions {
-		return manager.Stuck(manager.Warn(set, "FailedCreate",
-			fmt.Errorf("%w, as did those before it: stop admission from changing ControllerRevisions, and delete that one", collision)))
-	}
-	status.CollisionCount = new(count + 1)
-	return errors.Join(c.writeStatus(ctx, set, status), manager.Wait(0, collision.Error()))
 }
 
 func (c *controller) writeStatus(ctx context.Context, set *appsv1.DaemonSet, status appsv1.DaemonSetStatus) error {
@@ -134,15 +105,9 @@ func (c *controller) writeStatus(ctx context.Context, set *appsv1.DaemonSet, sta
 	}
 	changed := set.DeepCopy()
 	changed.Status = status
-	written, err := c.loop.Client.AppsV1().DaemonSets(set.Namespace).UpdateStatus(ctx, changed, metav1.UpdateOptions{})
-	if apierrors.IsNotFound(err) {
-		return nil
-	} else if err != nil {
-		return fmt.Errorf("updating the status: %w", err)
-	}
-	c.loop.Wrote(ctx, written)
-	if set.Status.ObservedGeneration == 0 && status.ObservedGeneration > 0 {
+	written, err := workload.WriteStatus(ctx, c.loop, c.loop.Client.AppsV1().DaemonSets(set.Namespace), changed)
+	if written && set.Status.ObservedGeneration == 0 && status.ObservedGeneration > 0 {
 		c.pods.WarnOfOverlap(set)
 	}
-	return nil
+	return err
 }

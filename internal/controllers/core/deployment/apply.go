@@ -80,7 +80,7 @@ func (c *controller) change(ctx context.Context, d *appsv1.Deployment, step chan
 	before.ResourceVersion, after.ResourceVersion = done.sets[i].ResourceVersion, done.sets[i].ResourceVersion
 	after.Generation = before.Generation
 	stored, err := patch.Locked(ctx, c.loop.Client.AppsV1().ReplicaSets(d.Namespace), &before, &after)
-	if apierrors.IsNotFound(err) {
+	if workload.Gone(err) {
 		return manager.Wait(cacheRecheck, "the cache still shows ReplicaSet "+before.Name)
 	} else if err != nil {
 		return manager.Warn(d, "ReplicaSetUpdateError", fmt.Errorf("updating ReplicaSet %s: %w", before.Name, err))

@@ -108,13 +108,9 @@ func (c *controller) report(ctx context.Context, d *appsv1.Deployment, done outc
 		return manager.Wait(due.Sub(now), "gathering changes to the status")
 	}
 	// Encoding writes to the template's quantities, which the cache shares.
-	written, err := c.loop.Client.AppsV1().Deployments(d.Namespace).UpdateStatus(ctx, next.DeepCopy(), metav1.UpdateOptions{})
-	if apierrors.IsNotFound(err) {
-		return nil
-	} else if err != nil {
-		return fmt.Errorf("writing the status: %w", err)
+	if written, err := workload.WriteStatus(ctx, c.loop, c.loop.Client.AppsV1().Deployments(d.Namespace), next.DeepCopy()); !written {
+		return err
 	}
-	c.loop.Wrote(ctx, written)
 	c.memo(d).reportedAt = now
 	if d.Status.ObservedGeneration == 0 {
 		// A selector never changes, so the later of two Deployments is the one to tell.

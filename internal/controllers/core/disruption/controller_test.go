@@ -97,7 +97,16 @@ func TestBudgetsFollowPodsAndControllers(t *testing.T) {
 	p.Settle()
 	s.deployments.Edit("web", func(d *appsv1.Deployment) { *d.Spec.Replicas = 5 })
 	s.await("web", "3 of 6, needs 3, allows 0 [InsufficientPods] []")
+	// A proxy's 404 does not say that the budget has gone.
+	p.Intercept(func(r looptest.Request) int {
+		if r.Subresource == "status" {
+			return http.StatusNotFound
+		}
+		return 0
+	})
 	s.Pods.EditStatus("web-old", func(pod *v1.Pod) { pod.Status.Conditions = nil })
+	p.WaitUntilHeldBack("default/web", "updating the status")
+	p.Intercept(nil)
 	s.await("web", "2 of 6, needs 3, allows 0 [InsufficientPods] []")
 	s.Pods.Edit("web-rc", func(pod *v1.Pod) { pod.Labels = nil })
 	s.await("web", "1 of 5, needs 3, allows 0 [InsufficientPods] []")

@@ -54,7 +54,7 @@ func (c *controller) withdrawNotice(ctx context.Context, name cache.ObjectName) 
 		Type: v1.DisruptionTarget, Status: v1.ConditionFalse, ObservedGeneration: pod.Generation, LastTransitionTime: metav1.Now(),
 	}
 	written, err := patch.Locked(ctx, c.loop.Client.CoreV1().Pods(pod.Namespace), pod, spared, "status")
-	if apierrors.IsNotFound(err) {
+	if workload.Gone(err) {
 		return nil
 	} else if err != nil {
 		return fmt.Errorf("resetting the condition %s: %w", v1.DisruptionTarget, err)

@@ -10,7 +10,6 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
@@ -106,7 +105,7 @@ func watch[T workload.Object, C getter[T]](loop *manager.Loop, notify resized, i
 			return describe(object), nil
 		}
 		object, err := client(namespace).Get(ctx, reference.Name, metav1.GetOptions{})
-		if apierrors.IsNotFound(err) || err == nil && object.GetUID() != reference.UID {
+		if workload.Gone(err) || err == nil && object.GetUID() != reference.UID {
 			return owner{}, errGone
 		} else if err != nil {
 			return owner{}, err

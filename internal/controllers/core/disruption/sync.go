@@ -10,7 +10,6 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/tropopause/tropopause/internal/manager"
@@ -81,14 +80,7 @@ func (c *controller) writeStatus(ctx context.Context, budget *policyv1.PodDisrup
 	}
 	next := budget.DeepCopy()
 	next.Status = status
-	written, err := c.loop.Client.PolicyV1().PodDisruptionBudgets(budget.Namespace).UpdateStatus(ctx, next, metav1.UpdateOptions{})
-	if apierrors.IsNotFound(err) {
-		return false, nil
-	} else if err != nil {
-		return false, fmt.Errorf("updating the status: %w", err)
-	}
-	c.loop.Wrote(ctx, written)
-	return true, nil
+	return workload.WriteStatus(ctx, c.loop, c.loop.Client.PolicyV1().PodDisruptionBudgets(budget.Namespace), next)
 }
 
 // announce records what is news with a status.

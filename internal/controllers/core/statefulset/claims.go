@@ -17,6 +17,7 @@ import (
 
 	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/internal/reminder"
+	"github.com/tropopause/tropopause/internal/workload"
 )
 
 // cachedClaim returns nil for one that the cache lacks.
@@ -146,7 +147,7 @@ func (c *controller) setOwners(ctx context.Context, set *appsv1.StatefulSet, cla
 	changed.OwnerReferences = references
 	// The stock role allows no patch.
 	written, err := c.loop.Client.CoreV1().PersistentVolumeClaims(claim.Namespace).Update(ctx, changed, metav1.UpdateOptions{})
-	if apierrors.IsNotFound(err) {
+	if workload.Gone(err) {
 		return nil
 	} else if err != nil {
 		return manager.Warn(set, "FailedUpdate", fmt.Errorf("setting the owner of the claim %s: %w", claim.Name, err))

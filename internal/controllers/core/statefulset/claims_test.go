@@ -71,21 +71,13 @@ func TestAStaleSetCostsNoData(t *testing.T) {
 	p := s.Start(looptest.Only(Controller))
 	const whole = "[0:v1 1:v1] [1]: 2 current, 2 updated, 0 available"
 	s.await(whole)
-	refuse := func(request string) {
-		p.Intercept(func(r looptest.Request) int {
-			if r.String() == request {
-				return http.StatusForbidden
-			}
-			return 0
-		})
-	}
 
-	// The pod stays until it owns its claim.
-	refuse("update persistentvolumeclaims default/data-web-1")
+	// The pod stays until it owns its claim. A proxy's 404 does not say that either has gone.
+	p.Intercept(refusing("update persistentvolumeclaims default/data-web-1", http.StatusNotFound))
 	s.edit(replicas(1))
 	s.awaitWarning("FailedUpdate", "setting the owner of the claim data-web-1")
 	s.await(whole)
-	refuse("delete pods default/web-1")
+	p.Intercept(refusing("delete pods default/web-1", http.StatusNotFound))
 	s.awaitWarning("FailedDelete", "web-1")
 	s.awaitClaims("data-web-0<web data-web-1<web-1")
 

@@ -18,7 +18,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/tools/cache"
-	"k8s.io/client-go/util/flowcontrol"
 	"k8s.io/utils/clock"
 
 	"github.com/tropopause/tropopause/internal/access"
@@ -77,11 +76,10 @@ type controller struct {
 	// setsByStem files a set under the names of its claims, less their ordinals.
 	setsByStem cacheindex.Index[*appsv1.StatefulSet]
 	// claimsBySet files a claim under the UID of each set that owns it.
-	claimsBySet cacheindex.Index[*v1.PersistentVolumeClaim]
-	// restarts spaces the replacements of finished pods, for each set, generation and ordinal.
-	restarts  *flowcontrol.Backoff
-	reminders *reminder.Recorder
-	worker    *manager.Worker[cache.ObjectName]
+	claimsBySet  cacheindex.Index[*v1.PersistentVolumeClaim]
+	replacements *workload.Replacements
+	reminders    *reminder.Recorder
+	worker       *manager.Worker[cache.ObjectName]
 }
 
 func setup(loop *manager.Loop, concurrency int) error {
@@ -99,17 +97,19 @@ func setup(loop *manager.Loop, concurrency int) error {
 	c := &controller{
 		loop: loop, namespaces: workload.NewNamespaces(loop), pods: pods, history: history,
 		allPods: core.Pods().Lister(), allClaims: core.PersistentVolumeClaims().Lister(),
-		restarts: flowcontrol.NewBackOff(time.Second, time.Minute), reminders: reminder.New(loop.Events, clock.RealClock{}),
+		replacements: workload.NewReplacements(clock.RealClock{}, (*v1.Pod).GetName, time.Minute),
+		reminders:    reminder.New(loop.Events, clock.RealClock{}),
 	}
 	pods.Admits, pods.Spoiled, pods.Prepare = isMember, spoiled, c.provideClaims
 	c.worker = manager.NewWorker(loop, manager.WorkerSpec[cache.ObjectName]{Name: "statefulset", Concurrency: concurrency, Sync: c.sync})
-	loop.Every(time.Minute, c.restarts.GC)
 
 	claims := core.PersistentVolumeClaims().Informer()
-	manager.Watch(loop, owner.Informer, c.setChanged)
+	manager.Watch(loop, owner.Informer, func(before, after *appsv1.StatefulSet) { workload.QueueOwner(c.worker, before, after) })
 	manager.Watch(loop, core.Pods().Informer(), c.podChanged)
 	manager.Watch(loop, claims, c.claimChanged)
-	manager.Watch(loop, apps.ControllerRevisions().Informer(), c.revisionChanged)
+	manager.Watch(loop, apps.ControllerRevisions().Informer(), func(before, after *appsv1.ControllerRevision) {
+		c.gather(history.Concerned(before, after)...)
+	})
 	return errors.Join(podsErr, historyErr,
 		c.setsByStem.Add(owner.Informer, "statefulset/claim-stem", func(set *appsv1.StatefulSet) (keys []string) {
 			for _, template := range claimTemplates(set) {
@@ -136,17 +136,6 @@ func (c *controller) gather(names ...cache.ObjectName) {
 	}
 }
 
-func (c *controller) setChanged(before, after *appsv1.StatefulSet) {
-	switch {
-	case after == nil:
-	case before == nil || before.Generation != after.Generation:
-		c.worker.Add(cache.MetaObjectToName(after))
-	default:
-		// This is mostly our own status, which must not cut a backoff short.
-		c.worker.AddBackground(cache.MetaObjectToName(after))
-	}
-}
-
 func (c *controller) podChanged(before, after *v1.Pod) {
 	if !workload.Changed(before, after) && before.Status.Phase == after.Status.Phase {
 		return
@@ -169,16 +158,5 @@ func (c *controller) claimChanged(before, after *v1.PersistentVolumeClaim) {
 		for _, set := range c.setsByStem.Get(claim.Namespace + "/" + stem) {
 			c.gather(cache.MetaObjectToName(set))
 		}
-	}
-}
-
-func (c *controller) revisionChanged(before, after *appsv1.ControllerRevision) {
-	c.gather(c.history.Concerned(before, after)...)
-	if after != nil {
-		return
-	}
-	// A set may have been using the revision that a former set of its name left.
-	if owner := metav1.GetControllerOfNoCopy(before); owner != nil && owner.Kind == kind {
-		c.gather(cache.NewObjectName(before.Namespace, owner.Name))
 	}
 }

@@ -130,16 +130,35 @@ func TestOnlyPodsWithItsNamesAreAdopted(t *testing.T) {
 func TestARefusedPodStopsTheClaimsToo(t *testing.T) {
 	s := newScene(t, looptest.New(t))
 	s.sets.Create(newSet(50, parallel))
-	p := s.Launch(looptest.Only(Controller), func(r looptest.Request) int {
-		if r.String() == "create pods default" {
-			return http.StatusForbidden
-		}
-		return 0
-	})
+	p := s.Launch(looptest.Only(Controller), refusing("create pods default", http.StatusForbidden))
 	s.awaitWarning("FailedCreate", "refused by the test")
 	s.await("[] [1]: 0 current, 0 updated, 0 available")
 	p.WaitForSyncs(1)
 	s.awaitClaims("data-web-0")
+}
+
+func TestAStaleSetStopsNoPod(t *testing.T) {
+	s := newScene(t, looptest.New(t))
+	s.sets.Create(newSet(1))
+	p := s.Launch(looptest.Only(Controller), refusing("delete pods default/web-0", http.StatusForbidden))
+	s.await("[0:v1] [1]: 1 current, 1 updated, 0 available")
+	pod := s.Pods.Get("web-0").UID
+	s.edit(replicas(0))
+	s.awaitWarning("FailedDelete", "web-0")
+	s.await("[0:v1] [1]: 1 current, 1 updated, 0 available")
+	p.Settle()
+
+	release := p.HoldWatch("statefulsets")
+	defer release()
+	s.edit(replicas(1))
+	p.WaitUntilHeldBack("default/web", "the cached owner is out of date")
+	p.Intercept(nil)
+	p.WaitForSyncs(1)
+	release()
+	s.await("[0:v1] [1]: 1 current, 1 updated, 0 available")
+	if s.Pods.Get("web-0").UID != pod {
+		t.Error("the pod was replaced")
+	}
 }
 
 func TestASetThatIsBeingDeletedOnlyCounts(t *testing.T) {

@@ -9,7 +9,6 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
@@ -74,31 +73,17 @@ func (c *controller) create(ctx context.Context, s *survey, revisions workload.R
 	})
 }
 
-func (c *controller) delete(ctx context.Context, s *survey, pods []*v1.Pod) error {
-	// Such a pod takes its data along, and the cache may not show that it is wanted again.
-	if deletesWithPod(s.set) && slices.ContainsFunc(pods, func(pod *v1.Pod) bool { return !s.wants(pod) }) {
-		if err := c.pods.Confirm(ctx, s.set); err != nil {
-			return err
-		}
+func (c *controller) delete(ctx context.Context, set *appsv1.StatefulSet, pods []*v1.Pod) error {
+	if len(pods) == 0 {
+		return nil
 	}
-	_, err := c.pods.DeleteAll(ctx, s.set, pods)
+	// No other pod stands in for one of these, and it may take its claims along. The cache
+	// may not show that it is wanted again, or that the rollout has been stopped.
+	if err := c.pods.Confirm(ctx, set); err != nil {
+		return err
+	}
+	_, err := c.pods.DeleteAll(ctx, set, pods)
 	return err
-}
-
-// dueForReplacement picks the finished pods whose ordinals are not in backoff, and says when to look again.
-func (c *controller) dueForReplacement(set *appsv1.StatefulSet, finished []*v1.Pod) (due []*v1.Pod, retry time.Duration) {
-	for _, pod := range finished {
-		key, now := fmt.Sprint(set.UID, "/", set.Generation, "/", pod.Name), c.restarts.Clock.Now()
-		if c.restarts.IsInBackOffSinceUpdate(key, now) {
-			retry = workload.Sooner(retry, time.Second)
-			continue
-		}
-		c.restarts.Next(key, now)
-		if due = append(due, pod); len(due) == burst {
-			break
-		}
-	}
-	return due, retry
 }
 
 // restoreIdentities puts back the labels of pods that have lost their name label, or were adopted without it.
@@ -114,7 +99,7 @@ func (c *controller) restoreIdentities(ctx context.Context, s *survey) error {
 		if err == nil {
 			c.loop.Wrote(ctx, written)
 			c.loop.Events.Eventf(s.set, v1.EventTypeNormal, "SuccessfulUpdate", "Labelled pod: %s", pod.Name)
-		} else if !apierrors.IsNotFound(err) {
+		} else if !workload.Gone(err) {
 			first = cmp.Or(first, fmt.Errorf("labelling pod %s: %w", pod.Name, err))
 		}
 	}

@@ -74,6 +74,15 @@ func with(nameOrImage string) func(*v1.Pod) bool {
 	return func(pod *v1.Pod) bool { return pod.Name == nameOrImage || pod.Spec.Containers[0].Image == nameOrImage }
 }
 
+func refusing(request string, status int) looptest.Interceptor {
+	return func(r looptest.Request) int {
+		if r.String() == request {
+			return status
+		}
+		return 0
+	}
+}
+
 func (s scene) pods() []v1.Pod {
 	return looptest.Must(s.Client.CoreV1().Pods("").List(s.T.Context(), metav1.ListOptions{}))(s.T).Items
 }

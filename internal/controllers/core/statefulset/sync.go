@@ -4,26 +4,18 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/utils/ptr"
 
-	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/internal/workload"
 )
-
-// spareCollisions is how many hash collisions a set may have beyond one for each generation.
-// More are no accident, and each could leave a revision behind.
-const spareCollisions = 5
 
 func (c *controller) sync(ctx context.Context, name cache.ObjectName) error {
 	set, found := c.pods.Owner(name)
@@ -41,10 +33,12 @@ func (c *controller) sync(ctx context.Context, name cache.ObjectName) error {
 		last := versions{set.Status.CurrentRevision, set.Status.UpdateRevision, sets.New(set.Status.UpdateRevision)}
 		return c.report(ctx, newSurvey(set, last, pods, time.Now()))
 	}
-	revisions, err := c.history.Record(ctx, set, &set.Spec.Template, set.Status.CollisionCount)
-	if collision, collided := errors.AsType[*workload.CollisionError](err); collided {
-		return c.countCollision(ctx, set, collision)
-	} else if err != nil {
+	revisions, err := c.history.Record(ctx, set, &set.Spec.Template, set.Status.CollisionCount, func(count int32) error {
+		status := set.Status
+		status.CollisionCount = &count
+		return c.writeStatus(ctx, set, status)
+	})
+	if err != nil {
 		return err
 	}
 	v := versions{current: revisions.Hash, update: revisions.Hash, equivalent: revisions.Current}
@@ -71,14 +65,14 @@ func (c *controller) advance(ctx context.Context, s *survey, revisions workload.
 
 	// A claim must have its right owner before its pod goes.
 	unsettled, retentionErr := c.enforceRetention(ctx, s, p.shrinking)
-	due, retry := c.dueForReplacement(s.set, p.finished)
+	due, retry := c.replacements.Due(s.set, p.finished, burst)
 	if retry > 0 {
 		c.worker.AddAfter(cache.MetaObjectToName(s.set), retry)
 	}
 	doomed := slices.DeleteFunc(slices.Concat(due, p.delete), func(pod *v1.Pod) bool { return unsettled.Has(pod.Name) })
 	c.warnOfMissingVolumes(s)
 	repairErr := errors.Join(c.restoreClaims(ctx, s), c.restoreIdentities(ctx, s))
-	deleteErr := c.delete(ctx, s, doomed[:min(len(doomed), burst)])
+	deleteErr := c.delete(ctx, s.set, doomed[:min(len(doomed), burst)])
 	created, createErr := c.create(ctx, s, revisions, p.create)
 	return created, errors.Join(obstacle, retentionErr, repairErr, deleteErr, createErr)
 }
@@ -90,17 +84,6 @@ func (c *controller) prune(ctx context.Context, s *survey, revisions workload.Re
 		return nil
 	}
 	return c.history.Prune(ctx, revisions.Sparing(s.inUse()), int(limit), nil)
-}
-
-func (c *controller) countCollision(ctx context.Context, set *appsv1.StatefulSet, collision error) error {
-	status := set.Status
-	count := ptr.Deref(status.CollisionCount, 0)
-	if int64(count) >= set.Generation+spareCollisions {
-		return manager.Stuck(manager.Warn(set, "FailedCreate",
-			fmt.Errorf("%w, as did those before it: stop admission from changing ControllerRevisions, and delete that one", collision)))
-	}
-	status.CollisionCount = new(count + 1)
-	return errors.Join(c.writeStatus(ctx, set, status), manager.Wait(0, collision.Error()))
 }
 
 func (c *controller) report(ctx context.Context, s *survey) error {
@@ -117,12 +100,6 @@ func (c *controller) writeStatus(ctx context.Context, set *appsv1.StatefulSet, s
 	}
 	changed := set.DeepCopy()
 	changed.Status = status
-	written, err := c.loop.Client.AppsV1().StatefulSets(set.Namespace).UpdateStatus(ctx, changed, metav1.UpdateOptions{})
-	if apierrors.IsNotFound(err) {
-		return nil
-	} else if err != nil {
-		return fmt.Errorf("updating the status: %w", err)
-	}
-	c.loop.Wrote(ctx, written)
-	return nil
+	_, err := workload.WriteStatus(ctx, c.loop, c.loop.Client.AppsV1().StatefulSets(set.Namespace), changed)
+	return err
 }
