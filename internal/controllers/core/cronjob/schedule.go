@@ -11,7 +11,7 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 )
 
-// memory is how far back a missed run is looked for, and about how far ahead the parser looks.
+// memory is how far back a missed run is looked for, and how far ahead the next one is.
 const memory = 5 * 365 * 24 * time.Hour
 
 // schedule gives the times of a CronJob's runs. It uses the parser with which the API
@@ -54,11 +54,36 @@ func parseSchedule(spec *batchv1.CronJobSpec) (s schedule, err error) {
 // after returns the first run after t, or the zero time if there is none. With no
 // time zone given, the fields are read in the manager's own.
 func (s schedule) after(t time.Time) time.Time {
+	fields, ok := s.times.(*cron.SpecSchedule)
+	if !ok {
+		return s.times.Next(t)
+	}
 	// A lone comma passes for a field, and the parser would then try each minute of five years.
-	if fields, ok := s.times.(*cron.SpecSchedule); ok && (fields.Minute == 0 || fields.Hour == 0) {
+	if fields.Minute == 0 || fields.Hour == 0 {
 		return time.Time{}
 	}
-	return s.times.Next(t.Local())
+	// Where the clocks change, the parser's own search can pass over a day or never end.
+	// So it is given one offset at a time.
+	for from := t.Truncate(time.Second).Add(time.Second); from.Sub(t) < memory; {
+		steady := *fields
+		var end time.Time
+		steady.Location, end = offsetAt(from.In(fields.Location))
+		if run := steady.Next(from.Add(-time.Second)); run.IsZero() || end.IsZero() || run.Before(end) {
+			return run
+		}
+		from = end
+	}
+	return time.Time{}
+}
+
+// offsetAt returns a zone that keeps t's offset, and a later time until which that holds. Zero means for ever.
+func offsetAt(t time.Time) (*time.Location, time.Time) {
+	_, end := t.ZoneBounds()
+	// On the last day of a leap year, the time package can give an end that has passed.
+	if !end.IsZero() && !end.After(t) {
+		end = t.Add(time.Hour)
+	}
+	return time.FixedZone(t.Zone()), end
 }
 
 // around returns the last run that is after since and not after now, and the first that is

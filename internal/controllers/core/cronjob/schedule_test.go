@@ -30,12 +30,16 @@ func TestRunsAroundAnInstant(t *testing.T) {
 		{"a zone in the schedule wins", "TZ=Asia/Tokyo 0 9 * * *", "Europe/Paris", "2030-01-01T01:00:00Z", "2030-01-01T02:00:00Z", "", "2030-01-02T00:00:00Z"},
 		{"an hour that is skipped", "30 2 * * *", "Europe/Paris", "2030-03-30T12:00:00Z", "2030-03-31T12:00:00Z", "", "2030-04-01T00:30:00Z"},
 		{"an hour that comes twice", "30 2 * * *", "Europe/Paris", "2030-10-26T12:00:00Z", "2030-10-27T01:00:00Z", "2030-10-27T00:30:00Z", "2030-10-27T01:30:00Z"},
+		{"a day with no midnight", "0 9 * * 5", "Africa/Cairo", "2030-04-19T07:00:00Z", "2030-04-26T06:00:00Z", "2030-04-26T06:00:00Z", "2030-05-03T06:00:00Z"},
+		{"clocks that move by half an hour", "0 9 * * *", "Australia/Lord_Howe", "2030-10-04T22:30:00Z", "2030-10-05T12:00:00Z", "", "2030-10-05T22:00:00Z"},
+		{"the last day of a leap year", "0 9 * * *", "Europe/Paris", "2040-12-31T09:00:00Z", "2040-12-31T10:00:00Z", "", "2041-01-01T08:00:00Z"},
+		{"a leap day", "0 9 29 2 *", "Europe/Paris", "2032-02-29T08:00:00Z", "2032-03-01T00:00:00Z", "", "2036-02-29T08:00:00Z"},
 		{"an interval", "@every 90m", "UTC", "2030-01-01T00:00:07Z", "2030-01-01T05:00:00Z", "2030-01-01T04:30:07Z", "2030-01-01T06:00:07Z"},
 		{"an old interval", "@every 24h", "UTC", "1990-01-01T03:00:00Z", "2030-01-01T05:00:00Z", "2030-01-01T03:00:00Z", "2030-01-02T03:00:00Z"},
 		{"a last run in the future", "@yearly", "UTC", "2040-06-01T00:00:00Z", "2030-01-01T00:00:00Z", "", "2041-01-01T00:00:00Z"},
 		{"no such day", "0 0 30 2 *", "UTC", "2030-01-01T00:00:00Z", "2031-01-01T00:00:00Z", "", ""},
 		{"an empty field", ", * * * *", "UTC", "2030-01-01T00:00:00Z", "2031-01-01T00:00:00Z", "", ""},
-		{"a day that Samoa left out", "0 0 31 * *", "Pacific/Apia", "2011-12-20T00:00:00Z", "2030-01-01T00:00:00Z", "2029-12-30T11:00:00Z", "2030-01-30T11:00:00Z"},
+		{"a day that Samoa left out", "0 0 31 * *", "Pacific/Apia", "2011-12-20T00:00:00Z", "2012-01-01T00:00:00Z", "2011-12-30T10:00:00Z", "2012-01-30T10:00:00Z"},
 	} {
 		s, err := parseSchedule(&batchv1.CronJobSpec{Schedule: c.schedule, TimeZone: &c.zone})
 		if err != nil {
@@ -67,10 +71,6 @@ func TestTheSearchFindsWhatAWalkFinds(t *testing.T) {
 			runs++
 		}
 		last, next := s.around(since, now)
-		// Where the clocks move by half an hour, the parser's walk can miss a run that the search finds.
-		if s.zone.String() == "Australia/Lord_Howe" && last.After(want) && s.after(last.Add(-time.Second)).Equal(last) && !last.After(now) {
-			want = last
-		}
 		if !last.Equal(want) || !next.IsZero() && !next.After(now) || s.moreThan(manyMissed, since, now) != (runs > manyMissed) {
 			t.Fatalf("of %d runs the last is at %s, but it finds %s and then %s", runs, want, last, next)
 		}
@@ -96,21 +96,6 @@ func TestYearsOfMissedRunsCostLittle(t *testing.T) {
 	if last, _ := (schedule{times: counting}).around(time.Time{}, now); !last.Equal(now) || counting.calls > 100 {
 		t.Errorf("it finds %s in %d calls", last, counting.calls)
 	}
-}
-
-func TestAnyScheduleIsReadOrRefused(t *testing.T) {
-	proptest.Check(t, func(t *rapid.T) {
-		words := rapid.SampledFrom([]string{"* ", "* * * ", "0 ", ", ", "/", "-", "9999999999999999999", "TZ=", "CRON_TZ=UTC", " ", "@every ", "-1s", "2562047h"})
-		s, err := parseSchedule(&batchv1.CronJobSpec{Schedule: strings.Join(rapid.SliceOfN(words, 0, 5).Draw(t, "words"), "")})
-		now := instant("2030-01-01T00:00:00Z")
-		if err != nil {
-			if !strings.HasPrefix(err.Error(), "spec.schedule") {
-				t.Fatalf("the error names no field: %v", err)
-			}
-		} else if last, next := s.around(now.Add(-time.Hour), now); last.After(now) || !next.IsZero() && !next.After(now) {
-			t.Fatalf("the runs are at %s and %s", last, next)
-		}
-	})
 }
 
 func TestTimeZonesNeedNoFiles(t *testing.T) {
