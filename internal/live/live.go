@@ -5,14 +5,19 @@ import (
 	"context"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/validate/content"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/tools/pager"
 )
 
 // Get returns nil, and no error, only if the API server itself says that there is no such
-// object. A bare 404, such as a proxy's, is an error.
+// object, or if none can have the name. A bare 404, such as a proxy's, is an error.
 func Get[T any](ctx context.Context, get func(context.Context, string, metav1.GetOptions) (*T, error), name string) (*T, error) {
+	// A reference may hold any text, and the client refuses to ask for some.
+	if name == "" || len(content.IsPathSegmentName(name)) > 0 {
+		return nil, nil
+	}
 	object, err := get(ctx, name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err) {
 		return nil, nil

@@ -2,6 +2,7 @@ package batch
 
 import (
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"testing"
@@ -118,7 +119,10 @@ func TestACronJobActsOnNoStaleCache(t *testing.T) {
 	// An active Job that the cache lacks still forbids the next.
 	defer p.HoldWatch("jobs")()
 	s.overdue("unseen", batchv1.ForbidConcurrent)
+	p.Intercept(refusing("get jobs default/unseen-old", http.StatusNotFound))
 	release()
+	s.WaitForEvent("unseen", "FailedGet")
+	p.Intercept(nil)
 	s.WaitForEvent("unseen", "JobAlreadyActive")
 	s.WaitForEvent("paused", "SawCompletedJob")
 	if writes := p.Writes(); count(writes, "create jobs")+count(writes, "delete jobs") > 0 {

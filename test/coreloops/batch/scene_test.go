@@ -2,6 +2,7 @@
 package batch
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -130,7 +131,7 @@ func (s scene) complete(name string, ago time.Duration) {
 	s.T.Helper()
 	at := metav1.NewTime(time.Now().Add(-ago))
 	s.jobs.EditStatus(name, func(job *batchv1.Job) {
-		job.Status = batchv1.JobStatus{StartTime: &at, CompletionTime: &at, Conditions: []batchv1.JobCondition{
+		job.Status = batchv1.JobStatus{StartTime: cmp.Or(job.Status.StartTime, &at), CompletionTime: &at, Conditions: []batchv1.JobCondition{
 			{Type: batchv1.JobSuccessCriteriaMet, Status: v1.ConditionTrue, LastTransitionTime: at},
 			{Type: batchv1.JobComplete, Status: v1.ConditionTrue, LastTransitionTime: at},
 		}}
@@ -153,4 +154,14 @@ func (s scene) addPod(job *batchv1.Job, name string, edits ...func(*v1.Pod)) {
 
 func count(requests []looptest.Request, prefix string) int {
 	return len(slices.DeleteFunc(requests, func(r looptest.Request) bool { return !strings.HasPrefix(r.String(), prefix) }))
+}
+
+// refusing answers the requests that start so with a bare status, as a proxy would.
+func refusing(prefix string, status int) looptest.Interceptor {
+	return func(r looptest.Request) int {
+		if strings.HasPrefix(r.String(), prefix) {
+			return status
+		}
+		return 0
+	}
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	batchv1 "k8s.io/api/batch/v1"
@@ -13,9 +12,11 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/tropopause/tropopause/internal/live"
 	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/internal/workload"
 )
@@ -68,15 +69,18 @@ func (c *controller) sync(ctx context.Context, name cache.ObjectName) error {
 // jobsOf lists the Jobs that the CronJob controls. It asks the server for any active one that the cache lacks.
 func (c *controller) jobsOf(ctx context.Context, cronJob *batchv1.CronJob) ([]*batchv1.Job, error) {
 	jobs := c.jobsByOwner.Get(cronJob.Namespace + "/" + string(cronJob.UID))
+	cached := sets.New[types.UID]()
+	for _, job := range jobs {
+		cached.Insert(job.UID)
+	}
 	for _, listed := range cronJob.Status.Active {
-		// The status may hold any text, and the client refuses to ask for some.
-		if slices.ContainsFunc(jobs, func(job *batchv1.Job) bool { return job.UID == listed.UID }) || len(validation.IsDNS1123Subdomain(listed.Name)) > 0 {
+		if cached.Has(listed.UID) {
 			continue
 		}
-		job, err := c.loop.Client.BatchV1().Jobs(cronJob.Namespace).Get(ctx, listed.Name, metav1.GetOptions{})
-		if err != nil && !apierrors.IsNotFound(err) {
+		job, err := live.Get(ctx, c.loop.Client.BatchV1().Jobs(cronJob.Namespace).Get, listed.Name)
+		if err != nil {
 			return nil, manager.Warn(cronJob, "FailedGet", fmt.Errorf("reading the active job %s: %w", listed.Name, err))
-		} else if err == nil && job.UID == listed.UID && metav1.IsControlledBy(job, cronJob) {
+		} else if job != nil && job.UID == listed.UID && metav1.IsControlledBy(job, cronJob) {
 			jobs = append(jobs, job)
 		}
 	}
@@ -86,10 +90,10 @@ func (c *controller) jobsOf(ctx context.Context, cronJob *batchv1.CronJob) ([]*b
 // confirm fails unless the CronJob is as cached. It may have been suspended since, or
 // given a longer history, or have had a run whose Job is already gone.
 func (c *controller) confirm(ctx context.Context, cronJob *batchv1.CronJob) error {
-	live, err := c.loop.Client.BatchV1().CronJobs(cronJob.Namespace).Get(ctx, cronJob.Name, metav1.GetOptions{})
-	if err != nil && !apierrors.IsNotFound(err) {
+	current, err := live.Get(ctx, c.loop.Client.BatchV1().CronJobs(cronJob.Namespace).Get, cronJob.Name)
+	if err != nil {
 		return fmt.Errorf("reading the CronJob: %w", err)
-	} else if err != nil || live.ResourceVersion != cronJob.ResourceVersion {
+	} else if current == nil || current.ResourceVersion != cronJob.ResourceVersion {
 		return manager.Wait(cacheRecheck, "the cached CronJob is out of date")
 	}
 	return nil

@@ -9,14 +9,13 @@ import (
 
 	batchv1 "k8s.io/api/batch/v1"
 	v1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/tropopause/tropopause/internal/cacheindex"
+	"github.com/tropopause/tropopause/internal/live"
 	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/internal/patch"
 	"github.com/tropopause/tropopause/internal/workload"
@@ -99,10 +98,10 @@ func (s *sweeper) cachedJob(b brood) *batchv1.Job {
 func (s *sweeper) sync(ctx context.Context, b brood) error {
 	pods, job := s.byBrood.Get(b.String()), s.cachedJob(b)
 	if len(pods) > 0 && job == nil && b.job != "" {
-		live, err := s.liveJob(ctx, b)
+		current, err := live.Get(ctx, s.loop.Client.BatchV1().Jobs(b.Namespace).Get, b.Name)
 		if err != nil {
-			return err
-		} else if live != nil {
+			return fmt.Errorf("reading the Job before its pods are let go: %w", err)
+		} else if current != nil && current.UID == b.job {
 			// The cache could skip the whole life of this Job, and then no event would come.
 			return manager.Wait(time.Second, "the cache does not show the Job yet")
 		}
@@ -113,18 +112,4 @@ func (s *sweeper) sync(ctx context.Context, b brood) error {
 		return err
 	}
 	return manager.Wait(0, "more pods remain")
-}
-
-func (s *sweeper) liveJob(ctx context.Context, b brood) (*batchv1.Job, error) {
-	// An owner reference may hold any text, and the client refuses to ask for some.
-	if len(validation.IsDNS1123Subdomain(b.Name)) > 0 {
-		return nil, nil
-	}
-	job, err := s.loop.Client.BatchV1().Jobs(b.Namespace).Get(ctx, b.Name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) || err == nil && job.UID != b.job {
-		return nil, nil
-	} else if err != nil {
-		return nil, fmt.Errorf("reading the Job before its pods are let go: %w", err)
-	}
-	return job, nil
 }
