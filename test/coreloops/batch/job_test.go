@@ -105,7 +105,10 @@ func TestOrphansLoseTheFinalizer(t *testing.T) {
 	// A Job that the cache lacks is not gone.
 	release := p.HoldWatch("jobs")
 	unseen := s.jobs.Create(jobOf("unseen", elsewhere))
+	p.Intercept(refusing("get jobs default/unseen", http.StatusNotFound))
 	s.addPod(unseen, "of-the-unseen")
+	p.WaitUntilHeldBack("default/unseen/"+string(unseen.UID), "reading the Job")
+	p.Intercept(nil)
 	p.WaitUntilHeldBack("default/unseen/"+string(unseen.UID), "does not show the Job")
 	release()
 	p.Settle()
@@ -189,6 +192,36 @@ func TestAStaleCacheDoublesNothing(t *testing.T) {
 	s.await("work", "1 active, 1 succeeded, 0 failed; 1 of 1 tracked")
 	if created := count(p.Writes(), "create pods"); created != 1 {
 		t.Errorf("it created %d pods", created)
+	}
+}
+
+func TestAStaleJobStartsAndStopsNoPod(t *testing.T) {
+	s := newScene(t, looptest.New(t))
+	s.addPod(s.jobs.Create(jobOf("inherited", "")), "only")
+	s.jobs.Create(jobOf("resumed", ""))
+	p := s.Start(loops)
+	for _, name := range []string{"inherited", "resumed"} {
+		s.await(name, "1 active, 0 succeeded, 0 failed; 1 of 1 tracked")
+	}
+	p.Settle()
+	p.Intercept(refusing("patch pods", http.StatusServiceUnavailable))
+	s.jobs.Edit("resumed", func(job *batchv1.Job) { job.Spec.Parallelism = new(int32(0)) })
+	s.WaitForEvent("resumed", "FailedTracking")
+	release := p.HoldWatch("jobs")
+	s.jobs.Edit("resumed", func(job *batchv1.Job) { job.Spec.Parallelism = new(int32(1)) })
+
+	// The manager before counted the pod, and only the cache of pods shows its work.
+	s.complete("inherited", 0)
+	s.Pods.Edit("only", func(pod *v1.Pod) { pod.Finalizers = nil })
+	s.exit("only", 0, 0)
+	for _, name := range []string{"inherited", "resumed"} {
+		p.WaitUntilHeldBack("default/"+name, "out of date")
+	}
+	p.Intercept(nil)
+	release()
+	p.Settle()
+	if writes := p.Writes(); count(writes, "create pods") != 1 || count(writes, "delete pods") > 0 {
+		t.Errorf("it wrote %v", writes)
 	}
 }
 

@@ -63,9 +63,16 @@ type controller struct {
 	pods       *workload.Pods[*batchv1.Job]
 	worker     *manager.Worker[cache.ObjectName]
 
-	mu sync.Mutex
-	// streaks remember the failures of unfinished Jobs, whose pods may be deleted.
-	streaks map[types.UID]streak
+	mu       sync.Mutex
+	memories map[types.UID]memory
+}
+
+// memory is what this process knows of an unfinished Job, and no object says.
+type memory struct {
+	// streak outlasts the failed pods, which may be deleted.
+	streak streak
+	// caughtUp is set once the cache has been seen to hold all that earlier managers wrote to the Job.
+	caughtUp bool
 }
 
 func setup(loop *manager.Loop, concurrency int) error {
@@ -80,7 +87,7 @@ func setup(loop *manager.Loop, concurrency int) error {
 	}
 	pods, err := workload.NewPods(loop, owner, nil)
 	pods.Spoiled, pods.Finalizer = spoiled, batchv1.JobTrackingFinalizer
-	c := &controller{loop: loop, namespaces: workload.NewNamespaces(loop), pods: pods, streaks: map[types.UID]streak{}}
+	c := &controller{loop: loop, namespaces: workload.NewNamespaces(loop), pods: pods, memories: map[types.UID]memory{}}
 	c.worker = manager.NewWorker(loop, manager.WorkerSpec[cache.ObjectName]{Name: "job", Concurrency: concurrency, Sync: c.sync})
 	manager.Watch(loop, owner.Informer, c.jobChanged)
 	manager.Watch(loop, loop.Informers.Core().V1().Pods().Informer(), func(before, after *v1.Pod) {
@@ -100,7 +107,7 @@ func (c *controller) jobChanged(before, after *batchv1.Job) {
 	case after == nil || workload.JobEnd(after) != nil:
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		delete(c.streaks, cmp.Or(after, before).UID)
+		delete(c.memories, cmp.Or(after, before).UID)
 	case !managedHere(after):
 		if before == nil {
 			externalJobs.WithLabelValues(*after.Spec.ManagedBy).Inc()
@@ -126,17 +133,17 @@ func (c *controller) unfinished(name cache.ObjectName) (*batchv1.Job, bool) {
 	return job, found && managedHere(job) && workload.JobEnd(job) == nil
 }
 
-func (c *controller) streakOf(job *batchv1.Job) streak {
+func (c *controller) recall(job *batchv1.Job) memory {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.streaks[job.UID]
+	return c.memories[job.UID]
 }
 
-func (c *controller) keepStreak(job *batchv1.Job, s streak) {
+func (c *controller) remember(job *batchv1.Job, m memory) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	// The handler that forgets it may have run during the sync.
 	if cached, found := c.unfinished(cache.MetaObjectToName(job)); found && cached.UID == job.UID {
-		c.streaks[job.UID] = s
+		c.memories[job.UID] = m
 	}
 }

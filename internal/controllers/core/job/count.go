@@ -6,6 +6,7 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/ptr"
 
 	"github.com/tropopause/tropopause/internal/workload"
 )
@@ -40,6 +41,10 @@ func (s *survey) count(p *plan, target *batchv1.JobCondition) {
 
 	if indexed(s.job) {
 		status.Succeeded, status.CompletedIndexes = int32(s.successes), s.completedIndexes.String()
+		// The server lets the count of a Job that has shrunk fall only while these two are equal.
+		if !ptr.Equal(s.job.Spec.Completions, s.job.Spec.Parallelism) {
+			status.Succeeded = max(status.Succeeded, s.job.Status.Succeeded)
+		}
 	}
 	if s.job.Spec.BackoffLimitPerIndex != nil {
 		status.FailedIndexes = new(s.failedIndexes.String())

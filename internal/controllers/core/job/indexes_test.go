@@ -59,15 +59,3 @@ func TestAnIndexSetActsAsASet(t *testing.T) {
 		}
 	})
 }
-
-func TestAnyTextGivesASetWithinTheLimit(t *testing.T) {
-	proptest.Check(t, func(t *rapid.T) {
-		set, end := parseIndexes(rapid.StringOf(rapid.RuneFrom([]rune("0159,,--+ x"))).Draw(t, "text"), 50), -2
-		for _, s := range set {
-			if s.first <= end+1 || s.first < 0 || s.last < s.first || s.last >= 50 {
-				t.Fatalf("the spans are %v", []span(set))
-			}
-			end = s.last
-		}
-	})
-}

@@ -88,7 +88,14 @@ func (s *survey) timeLeft(status *batchv1.JobStatus) (time.Duration, bool) {
 	if limit == nil || suspended(s.job) {
 		return 0, false
 	}
-	return status.StartTime.Add(seconds(*limit)).Sub(s.now), true
+	// The server may have refused to move the start time when the Job was resumed.
+	start := status.StartTime.Time
+	for _, c := range status.Conditions {
+		if c.Type == batchv1.JobSuspended && c.LastTransitionTime.After(start) {
+			start = c.LastTransitionTime.Time
+		}
+	}
+	return start.Add(seconds(*limit)).Sub(s.now), true
 }
 
 // finish turns the verdict into the final condition.

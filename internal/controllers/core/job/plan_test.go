@@ -77,6 +77,8 @@ func TestPlans(t *testing.T) {
 		{name: "a huge deadline", spec: "activeDeadlineSeconds: 9223372036854775807", pods: pods{podOf("a")}, want: "recheck 875999h59m0s"},
 		{name: "suspension stops the clock", spec: "activeDeadlineSeconds: 5, suspend: true", pods: pods{podOf("a")}, want: "Suspended JobSuspended; dismiss a"},
 		{name: "resuming resets it", spec: "activeDeadlineSeconds: 5", status: paused, want: "Suspended JobResumed; create *; recheck 5s"},
+		{name: "even if the server kept the first start", spec: "activeDeadlineSeconds: 5", pods: pods{podOf("a")},
+			status: `conditions: [{type: Suspended, status: "False", reason: JobResumed, lastTransitionTime: "2029-12-31T23:59:58Z"}]`, want: "Suspended JobResumed; recheck 3s"},
 
 		{name: "an ignored failure", spec: policy + "backoffLimit: 0", pods: pods{podOf("a", exited(137, 900), disrupted)}, want: "create *; release a"},
 		{name: "a failure that no rule matches", spec: policy, pods: pods{podOf("a", lost)}, want: "lost a; create *; release a"},
@@ -88,7 +90,9 @@ func TestPlans(t *testing.T) {
 			pods: pods{podOf("a", at(0)), podOf("b", at(1)), podOf("c", at(1)), podOf("d", at(4)), podOf("e"), podOf("f", at(-2), lost)},
 			want: "succeeded 1; indexes 0; dismiss a c d e; release f"},
 		{name: "a terminating pod keeps its index", spec: four + "podReplacementPolicy: Failed", pods: pods{podOf("a", at(0), deleted)}, want: "create 1"},
-		{name: "a Job shrinks", spec: four, status: "succeeded: 5, completedIndexes: 2-6", want: "succeeded 2; indexes 2,3; create 0 1"},
+		{name: "a Job shrinks", spec: "completionMode: Indexed, completions: 4, parallelism: 4", status: "succeeded: 5, completedIndexes: 2-6",
+			want: "succeeded 2; indexes 2,3; create 0 1"},
+		{name: "and has its parallelism changed before a sync", spec: four, status: "succeeded: 5, completedIndexes: 2-6", want: "succeeded 5; indexes 2,3; create 0 1"},
 
 		{name: "an index backs off alone", spec: perIndex, pods: pods{podOf("a", at(0), exited(1, 4))}, want: "create 1; recheck 6s"},
 		{name: "and hands on its record", spec: perIndex, pods: pods{podOf("a", at(0), lost)}, want: "create 0after{1 0} 1"},

@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/tropopause/tropopause/internal/live"
 	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/internal/patch"
 	"github.com/tropopause/tropopause/internal/workload"
@@ -35,9 +36,19 @@ func (c *controller) sync(ctx context.Context, name cache.ObjectName) error {
 	}
 	// Pods go first from a terminating namespace, so it still needs their finalizers removed.
 	terminating := c.namespaces.Terminating(name.Namespace)
-	s := situation{job: job, pods: pods, streak: c.streakOf(job), leaving: terminating || job.DeletionTimestamp != nil, now: time.Now()}
+	known := c.recall(job)
+	s := situation{job: job, pods: pods, streak: known.streak, leaving: terminating || job.DeletionTimestamp != nil, now: time.Now()}
 	p := s.decide()
-	c.keepStreak(job, p.streak)
+	// A status from before a takeover lacks pods that have lost the finalizer since, and they would
+	// run again. A dismissal may change no status, so no write would show that its reason has gone.
+	if len(p.create) > 0 && !known.caughtUp || len(p.dismiss) > 0 {
+		if err := c.confirm(ctx, job); err != nil {
+			return err
+		}
+		known.caughtUp = true
+	}
+	known.streak = p.streak
+	c.remember(job, known)
 	if p.recheck > 0 {
 		c.worker.AddAfter(name, p.recheck)
 	}
@@ -47,6 +58,17 @@ func (c *controller) sync(ctx context.Context, name cache.ObjectName) error {
 		return errors.Join(err, workload.AwaitNamespace())
 	}
 	return err
+}
+
+// confirm fails unless the Job is as cached.
+func (c *controller) confirm(ctx context.Context, job *batchv1.Job) error {
+	current, err := live.Get(ctx, c.loop.Client.BatchV1().Jobs(job.Namespace).Get, job.Name)
+	if err != nil {
+		return fmt.Errorf("reading the Job: %w", err)
+	} else if current == nil || current.ResourceVersion != job.ResourceVersion {
+		return manager.Wait(time.Second, "the cached Job is out of date")
+	}
+	return nil
 }
 
 // apply stores the status before it lets go of any pod. So the pod is on record, and
@@ -84,7 +106,13 @@ func (c *controller) writeStatus(ctx context.Context, job *batchv1.Job, status b
 	}
 	changed := job.DeepCopy()
 	changed.Status = status
-	written, err := c.loop.Client.BatchV1().Jobs(job.Namespace).UpdateStatus(ctx, changed, metav1.UpdateOptions{})
+	jobs := c.loop.Client.BatchV1().Jobs(job.Namespace)
+	written, err := jobs.UpdateStatus(ctx, changed, metav1.UpdateOptions{})
+	// From 1.32 until the patch releases of late 2025, a server refuses the new start time of a resumed Job.
+	if cause, _ := apierrors.StatusCause(err, metav1.CauseTypeFieldValueRequired); cause.Field == "status.startTime" {
+		changed.Status.StartTime = job.Status.StartTime
+		written, err = jobs.UpdateStatus(ctx, changed, metav1.UpdateOptions{})
+	}
 	if err != nil {
 		return fmt.Errorf("updating the status: %w", err)
 	}
