@@ -30,7 +30,7 @@ func TestEachEphemeralVolumeGetsAClaimOfItsOwn(t *testing.T) {
 	c := vt.In(t, looptest.New(t))
 	c.Claims.Create(vt.Claim("web-a"))
 	interceptor, retried := refuse(http.StatusForbidden, func(r looptest.Request) bool { return r.Verb == "create" && r.Resource == "persistentvolumeclaims" })
-	p := c.Launch(looptest.Only(ephemeralvolume.Controller), interceptor)
+	p := c.Launch(only(ephemeralvolume.Controller), interceptor)
 	labelled := vt.Ephemeral()
 	labelled.Ephemeral.VolumeClaimTemplate.Labels = map[string]string{"team": "a"}
 	c.Pods.Create(vt.Pod("first", "", labelled, vt.Using("other")))
@@ -59,7 +59,7 @@ func TestAClaimIsNotMadeAgainForAPodThatIsGoing(t *testing.T) {
 		c.Claims.Create(vt.Claim(name+"-a", vt.OwnedBy(c.Pods.Create(vt.Pod(name, "", vt.Ephemeral())))))
 	}
 	c.Pods.Edit("going", func(pod *v1.Pod) { pod.Finalizers = []string{metav1.FinalizerDeleteDependents} })
-	p := c.Start(looptest.Only(ephemeralvolume.Controller))
+	p := c.Start(only(ephemeralvolume.Controller))
 	defer p.HoldWatch("pods")()
 	c.Pods.Delete("gone")
 	c.Pods.Delete("going")
@@ -76,6 +76,6 @@ func TestEphemeralClaimsSurviveAKillAtEveryWrite(t *testing.T) {
 	looptest.KillAtEveryWrite(t, func(t *testing.T, env *looptest.Env) looptest.Scenario {
 		c := vt.In(t, env)
 		c.Pods.Create(vt.Pod("web", "", vt.Ephemeral(), vt.Ephemeral()))
-		return looptest.Scenario{Command: looptest.Only(ephemeralvolume.Controller), Done: claimOwners(c, map[string]string{"web-a": "web", "web-b": "web"})}
+		return looptest.Scenario{Command: only(ephemeralvolume.Controller), Done: claimOwners(c, map[string]string{"web-a": "web", "web-b": "web"})}
 	})
 }

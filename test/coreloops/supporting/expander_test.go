@@ -40,7 +40,7 @@ func flexAwaitsNode() growth { return growth{"example.com/flex", "NodeResizePend
 
 func TestGrowthIsPassedToWhoeverCanDoIt(t *testing.T) {
 	c := vt.In(t, looptest.New(t))
-	p := c.Start(looptest.Only(volumeexpander.Controller))
+	p := c.Start(only(volumeexpander.Controller))
 	outgrown(c, "flex", flexSource())
 	c.Eventually("the kubelet is asked", growthIs(c, "flex", flexAwaitsNode()))
 	p = p.AssertAtRest(0)
@@ -67,6 +67,6 @@ func TestGrowthSurvivesAKillAtEveryWrite(t *testing.T) {
 	looptest.KillAtEveryWrite(t, func(t *testing.T, env *looptest.Env) looptest.Scenario {
 		c := vt.In(t, env)
 		outgrown(c, "flex", flexSource())
-		return looptest.Scenario{Command: looptest.Only(volumeexpander.Controller), Done: growthIs(c, "flex", flexAwaitsNode())}
+		return looptest.Scenario{Command: only(volumeexpander.Controller), Done: growthIs(c, "flex", flexAwaitsNode())}
 	})
 }

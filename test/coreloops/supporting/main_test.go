@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/go-logr/logr"
+	"github.com/spf13/cobra"
 
 	"github.com/tropopause/tropopause/internal/controllers/core/endpointslicemirroring"
 	"github.com/tropopause/tropopause/internal/controllers/core/ephemeralvolume"
@@ -18,6 +19,7 @@ import (
 	"github.com/tropopause/tropopause/internal/controllers/core/servicecidr"
 	"github.com/tropopause/tropopause/internal/controllers/core/vacprotection"
 	"github.com/tropopause/tropopause/internal/controllers/core/volumeexpander"
+	"github.com/tropopause/tropopause/internal/coremanager"
 	"github.com/tropopause/tropopause/internal/loopstatus"
 	"github.com/tropopause/tropopause/internal/looptest"
 	"github.com/tropopause/tropopause/internal/manager"
@@ -34,6 +36,17 @@ func all() []func() manager.Controller {
 	return []func() manager.Controller{
 		endpointslicemirroring.Controller, servicecidr.Controller, ephemeralvolume.Controller, volumeexpander.Controller,
 		vacprotection.Controller, resourceclaim.Controller, nodettl.Controller,
+	}
+}
+
+// only runs loops that see objects as the core manager's caches have them.
+func only(declarations ...func() manager.Controller) looptest.Command {
+	return func() *cobra.Command {
+		m := manager.Manager{Name: "manager", Trim: coremanager.Declare().Trim}
+		for _, declare := range declarations {
+			m.Controllers = append(m.Controllers, declare())
+		}
+		return manager.NewCommand(m)
 	}
 }
 
@@ -76,7 +89,7 @@ func TestBadFlagsAreNamed(t *testing.T) {
 		"--mirroring-concurrent-service-endpoint-syncs=0", "--mirroring-max-endpoints-per-subset=0", "--mirroring-max-endpoints-per-subset=1001",
 		"--mirroring-endpointslice-updates-batch-period=-1s", "--concurrent-ephemeralvolume-syncs=0",
 	} {
-		cmd := looptest.Only(all()...)()
+		cmd := only(all()...)()
 		cmd.SetArgs([]string{flag, "--kubeconfig=" + t.TempDir() + "/absent"})
 		want := strings.Replace(flag, "=", " is ", 1) + ": use "
 		if err := cmd.ExecuteContext(logr.NewContext(t.Context(), logr.Discard())); err == nil || !strings.HasPrefix(err.Error(), want) {
@@ -88,7 +101,7 @@ func TestBadFlagsAreNamed(t *testing.T) {
 func TestALoopStandsAsideOnlyIfTheServerSaysThatItLacksTheAPI(t *testing.T) {
 	env := looptest.New(t)
 	var failed atomic.Bool
-	p := env.Launch(looptest.Only(all()...), func(r looptest.Request) int {
+	p := env.Launch(only(all()...), func(r looptest.Request) int {
 		switch discovers := r.Resource == ""; {
 		case discovers && strings.HasSuffix(r.UserAgent, "/resourceclaim-controller") && !failed.Swap(true):
 			return http.StatusServiceUnavailable

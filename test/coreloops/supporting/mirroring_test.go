@@ -76,7 +76,7 @@ func TestSlicesFollowHandWrittenEndpoints(t *testing.T) {
 	s := newMirrorScene(t, looptest.New(t))
 	s.slices.Create(sliceBy("example.com", "foreign", "192.0.2.9"))
 	s.endpoints.Create(endpointsAt(80, "192.0.2.1", "2001:db8::1"))
-	p := s.Start(looptest.Only(endpointslicemirroring.Controller), "--mirroring-max-endpoints-per-subset=2")
+	p := s.Start(only(endpointslicemirroring.Controller), "--mirroring-max-endpoints-per-subset=2")
 	if p.Settle(); len(p.Writes()) > 0 {
 		t.Errorf("writes with no Service: %v", p.Writes())
 	}
@@ -102,7 +102,7 @@ func TestSlicesFollowHandWrittenEndpoints(t *testing.T) {
 
 func TestNoSliceIsWithdrawnOnDoubt(t *testing.T) {
 	s := newMirrorScene(t, looptest.New(t))
-	p := s.Start(looptest.Only(endpointslicemirroring.Controller))
+	p := s.Start(only(endpointslicemirroring.Controller))
 	release := p.HoldWatch("services")
 	s.services.Create(manualService())
 	s.endpoints.Create(endpointsAt(80, "192.0.2.1"))
@@ -125,7 +125,7 @@ func TestARefusedSliceIsReportedAndCostsNoOther(t *testing.T) {
 	s.endpoints.Create(endpointsAt(80, "2001:db8::1"))
 	s.slices.Create(sliceBy(mirrorMark, "old", "192.0.2.9"))
 	interceptor, retried := refuse(http.StatusForbidden, func(r looptest.Request) bool { return r.Verb == "create" && r.Resource == "endpointslices" })
-	p := s.Launch(looptest.Only(endpointslicemirroring.Controller), interceptor)
+	p := s.Launch(only(endpointslicemirroring.Controller), interceptor)
 	s.Eventually("the create is tried again", retried)
 	s.WaitForEvent("db", "FailedToUpdateEndpointSlices")
 	s.slices.Get("old")
@@ -140,6 +140,6 @@ func TestMirroringSurvivesAKillAtEveryWrite(t *testing.T) {
 		s.endpoints.Create(endpointsAt(80, "192.0.2.1", "2001:db8::1"))
 		s.slices.Create(sliceBy(mirrorMark, "reused", "192.0.2.8"))
 		s.slices.Create(sliceBy(mirrorMark, "spare", "192.0.2.9"))
-		return looptest.Scenario{Command: looptest.Only(endpointslicemirroring.Controller), Done: s.mirrored("80 192.0.2.1", "80 2001:db8::1")}
+		return looptest.Scenario{Command: only(endpointslicemirroring.Controller), Done: s.mirrored("80 192.0.2.1", "80 2001:db8::1")}
 	})
 }

@@ -31,7 +31,7 @@ func TestNodesAreToldATimeThatSuitsTheirNumber(t *testing.T) {
 	for i := range 99 {
 		addNode(c, i, map[string]string{v1.ObjectTTLAnnotationKey: "0"})
 	}
-	p := c.Start(looptest.Only(nodettl.Controller))
+	p := c.Start(only(nodettl.Controller))
 	addNode(c, 99, nil)
 	c.Eventually("a hundred cache nothing", nodesHave(c, 100, "0"))
 	addNode(c, 100, nil)
@@ -49,6 +49,6 @@ func TestTheNodeTTLSurvivesAKillAtEveryWrite(t *testing.T) {
 	looptest.KillAtEveryWrite(t, func(t *testing.T, env *looptest.Env) looptest.Scenario {
 		c := vt.In(t, env)
 		addNode(c, 0, map[string]string{v1.ObjectTTLAnnotationKey: "300"})
-		return looptest.Scenario{Command: looptest.Only(nodettl.Controller), Done: nodesHave(c, 1, "0")}
+		return looptest.Scenario{Command: only(nodettl.Controller), Done: nodesHave(c, 1, "0")}
 	})
 }

@@ -124,7 +124,7 @@ func (s deviceScene) claimOf(pod, entry string) string {
 func TestAPodHasClaimsFromItsTemplatesUntilItIsDone(t *testing.T) {
 	s := newDeviceScene(t, looptest.New(t))
 	s.addTemplate("gpu")
-	p := s.Start(looptest.Only(resourceclaim.Controller))
+	p := s.Start(only(resourceclaim.Controller))
 	s.addPod("web", "n", fromTemplate("nic"), fromTemplate("gpu"), existing("absent"))
 	s.WaitForEvent("web", "FailedResourceClaimCreation")
 	s.Eventually("a missing template holds up no other", s.recorded("web", "gpu"))
@@ -148,7 +148,7 @@ func TestAPodHasClaimsFromItsTemplatesUntilItIsDone(t *testing.T) {
 func TestAStaleCacheDoublesNoClaim(t *testing.T) {
 	s := newDeviceScene(t, looptest.New(t))
 	s.addTemplate("gpu")
-	p := s.Start(looptest.Only(resourceclaim.Controller))
+	p := s.Start(only(resourceclaim.Controller))
 	s.addPod("web", "", fromTemplate("gpu"))
 	s.Eventually("it has its claim", s.recorded("web", "gpu"))
 	p = p.Restart()
@@ -164,7 +164,7 @@ func TestAStaleCacheDoublesNoClaim(t *testing.T) {
 			pod.Status.ResourceClaimStatuses = map[bool][]v1.PodResourceClaimStatus{true: {{Name: "gpu", ResourceClaimName: &name}}}[recorded]
 		})
 		interceptor, retried := refuse(http.StatusBadGateway, func(r looptest.Request) bool { return r.Resource == "resourceclaims" && r.Namespace != "" })
-		p = s.Launch(looptest.Only(resourceclaim.Controller), interceptor)
+		p = s.Launch(only(resourceclaim.Controller), interceptor)
 		s.Eventually("the loop is at work", retried)
 		release := p.HoldWatch("resourceclaims")
 		s.claims.Create(made)
@@ -180,7 +180,7 @@ func TestAStaleCacheDoublesNoClaim(t *testing.T) {
 	p.Stop()
 	s.claims.Delete(s.claimOf("web", "gpu"))
 	s.Pods.EditStatus("web", func(pod *v1.Pod) { pod.Status.ResourceClaimStatuses = nil })
-	s.Start(looptest.Only(resourceclaim.Controller))
+	s.Start(only(resourceclaim.Controller))
 	s.Eventually("a name that is taken is passed over", s.recorded("web", "gpu"))
 }
 
@@ -188,12 +188,13 @@ func TestASharedClaimIsFreedWhenItsLastConsumerLeaves(t *testing.T) {
 	s := newDeviceScene(t, looptest.New(t))
 	a, b := s.addPod("a", "n", existing("shared")), s.addPod("b", "n", existing("shared"))
 	s.addClaim("shared")
-	s.allocate("shared", consumerOf(a), consumerOf(b), consumer{Resource: "pods", Name: "gone", UID: "1"}, consumer{Resource: "pods", Name: "a", UID: "2"})
+	s.allocate("shared", consumerOf(a), consumerOf(b), consumer{Resource: "pods", Name: "gone", UID: "1"}, consumer{Resource: "pods", Name: "a", UID: "2"},
+		consumer{Resource: "pods", Name: "no/name", UID: "4"})
 	s.addClaim("other")
 	s.allocate("other", consumer{APIGroup: "example.com", Resource: "machines", Name: "machine", UID: "3"}, consumerOf(a))
 	s.addClaim("idle")
 	s.allocate("idle")
-	s.Start(looptest.Only(resourceclaim.Controller))
+	s.Start(only(resourceclaim.Controller))
 	s.Eventually("pods that are gone lose their reservations", s.reservedFor("shared", "a", "b"))
 
 	looptest.Must(0, s.Client.CoreV1().Pods(b.Namespace).Delete(t.Context(), "b", metav1.DeleteOptions{}))(t)
@@ -214,7 +215,7 @@ func TestNoReservationEndsOnDoubt(t *testing.T) {
 	s := newDeviceScene(t, looptest.New(t))
 	s.addPod("namesake", "")
 	s.finish("namesake")
-	p := s.Start(looptest.Only(resourceclaim.Controller))
+	p := s.Start(only(resourceclaim.Controller))
 	defer p.HoldWatch("pods")()
 	s.Pods.Delete("namesake")
 	interceptor, retried := refuse(http.StatusNotFound, func(r looptest.Request) bool { return r.Verb == "get" && r.Resource == "pods" })
@@ -239,7 +240,7 @@ func TestAClaimThatIsReservedAtTheLastMomentKeepsItsDevices(t *testing.T) {
 	s.addClaim("shared")
 	first, second := consumerOf(s.addPod("first", "")), consumerOf(s.addPod("second", ""))
 	s.allocate("shared", first)
-	p := s.Start(looptest.Only(resourceclaim.Controller))
+	p := s.Start(only(resourceclaim.Controller))
 	release := p.HoldWatch("resourceclaims")
 	s.claims.EditStatus("shared", func(claim *resourcev1.ResourceClaim) { claim.Status.ReservedFor = []consumer{first, second} })
 	s.finish("first")
@@ -253,7 +254,7 @@ func TestANewClaimSurvivesAKillAtEveryWrite(t *testing.T) {
 		s := newDeviceScene(t, env)
 		s.addTemplate("gpu")
 		s.addPod("web", "", fromTemplate("gpu"))
-		return looptest.Scenario{Command: looptest.Only(resourceclaim.Controller), Done: s.recorded("web", "gpu")}
+		return looptest.Scenario{Command: only(resourceclaim.Controller), Done: s.recorded("web", "gpu")}
 	})
 }
 
@@ -264,6 +265,6 @@ func TestAReleaseSurvivesAKillAtEveryWrite(t *testing.T) {
 		s.addClaim("own", *metav1.NewControllerRef(pod, v1.SchemeGroupVersion.WithKind("Pod")))
 		s.allocate("own", consumerOf(pod))
 		s.finish("job")
-		return looptest.Scenario{Command: looptest.Only(resourceclaim.Controller), Done: s.claims.Gone("own")}
+		return looptest.Scenario{Command: only(resourceclaim.Controller), Done: s.claims.Gone("own")}
 	})
 }

@@ -54,7 +54,7 @@ func (s rangeScene) protected(name, condition string) func() error {
 // All the cases share one test, and so one wait for the grace period.
 func TestADeletedServiceCIDRStaysWhileAnAddressDependsOnIt(t *testing.T) {
 	s := newRangeScene(t, looptest.New(t))
-	p := s.Start(looptest.Only(servicecidr.Controller))
+	p := s.Start(only(servicecidr.Controller))
 	blocks := map[string]string{"unused": "10.1.0.0/24", "used": "10.2.0.0/24", "twin": "10.2.0.0/24", "replaced": "10.3.0.0/24", "late": "10.4.0.0/24"}
 	for name, block := range blocks {
 		s.add(name, block)
@@ -87,6 +87,6 @@ func TestANewServiceCIDRSurvivesAKillAtEveryWrite(t *testing.T) {
 	looptest.KillAtEveryWrite(t, func(t *testing.T, env *looptest.Env) looptest.Scenario {
 		s := newRangeScene(t, env)
 		s.add("new", "10.1.0.0/24")
-		return looptest.Scenario{Command: looptest.Only(servicecidr.Controller), Done: s.protected("new", "True")}
+		return looptest.Scenario{Command: only(servicecidr.Controller), Done: s.protected("new", "True")}
 	})
 }

@@ -47,7 +47,7 @@ func TestADeletedClassStaysWhileAnyFieldNamesIt(t *testing.T) {
 		claim.Status.CurrentVolumeAttributesClassName = new("current")
 		claim.Status.ModifyVolumeStatus = &v1.ModifyVolumeStatus{TargetVolumeAttributesClassName: "target", Status: v1.PersistentVolumeClaimModifyVolumeInProgress}
 	})
-	p := s.Start(looptest.Only(vacprotection.Controller))
+	p := s.Start(only(vacprotection.Controller))
 	names := []string{"asked", "current", "target", "volume"}
 	for _, name := range names {
 		s.add(name)
@@ -74,7 +74,7 @@ func TestADeletedClassStaysWhileAnyFieldNamesIt(t *testing.T) {
 
 func TestNoClassGoesOnDoubt(t *testing.T) {
 	s := newClassScene(t, looptest.New(t))
-	p := s.Start(looptest.Only(vacprotection.Controller))
+	p := s.Start(only(vacprotection.Controller))
 	defer p.HoldWatch("persistentvolumes")()
 	defer p.HoldWatch("persistentvolumeclaims")()
 	s.addUsers("claim", "volume")
@@ -99,7 +99,7 @@ func TestClassProtectionSurvivesAKillAtEveryWrite(t *testing.T) {
 		s.add("new")
 		s.add("old", classFinalizer)
 		s.classes.Delete("old")
-		return looptest.Scenario{Command: looptest.Only(vacprotection.Controller), Done: func() error {
+		return looptest.Scenario{Command: only(vacprotection.Controller), Done: func() error {
 			return errors.Join(s.protected("new")(), s.classes.Gone("old")())
 		}}
 	})
