@@ -4,7 +4,6 @@ import (
 	"context"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/tropopause/tropopause/pkg/cloudprovider"
 )
@@ -32,6 +31,3 @@ func (m *Masker) Masks(ctx context.Context, node *v1.Node) (ipv4, ipv6 int, err 
 	})
 	return ipv4, ipv6, err
 }
-
-// Selects reports whether --node-selector picks a Node, whichever cloud it runs in.
-func (c *Cloud) Selects(node *v1.Node) bool { return c.selector.Matches(labels.Set(node.Labels)) }

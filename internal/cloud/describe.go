@@ -2,9 +2,6 @@ package cloud
 
 import (
 	"context"
-	"maps"
-	"slices"
-	"time"
 
 	v1 "k8s.io/api/core/v1"
 
@@ -44,26 +41,4 @@ func (c *Cloud) DescribeVolume(ctx context.Context, id string) ([]cloudprovider.
 	return describe(ctx, c, "DescribeVolume", func(ctx context.Context, d cloudprovider.Describer) ([]cloudprovider.Resource, error) {
 		return d.DescribeVolume(ctx, id)
 	})
-}
-
-// RunningBeside returns the provider IDs of the listed instances that run and are none of
-// these Nodes'. It returns none if the provider cannot list.
-func (c *Cloud) RunningBeside(ctx context.Context, nodes []*v1.Node) (ids []string, _ error) {
-	if c.fleet.Reader == nil {
-		return nil, nil
-	}
-	fleet, err := c.fleet.Since(ctx, time.Now())
-	if err != nil {
-		return nil, err
-	}
-	known := map[*cloudprovider.Instance]bool{}
-	for _, node := range nodes {
-		known[fleet.Find(node)] = true
-	}
-	for _, id := range slices.Sorted(maps.Keys(fleet.byID)) {
-		if instance := fleet.byID[id]; instance.State == cloudprovider.InstanceRunning && !known[instance] {
-			ids = append(ids, id)
-		}
-	}
-	return ids, nil
 }

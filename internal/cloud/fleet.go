@@ -2,6 +2,8 @@ package cloud
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -98,4 +100,26 @@ func (i *Instances) CanList() bool { return i.cloud.fleet.Reader != nil }
 // List returns a list that was begun no earlier than since.
 func (i *Instances) List(ctx context.Context, since time.Time) (*Fleet, error) {
 	return i.cloud.fleet.Since(ctx, since)
+}
+
+// RunningBeside returns the provider IDs of the listed instances that run and are none of
+// these Nodes'. It returns none if the provider cannot list.
+func (c *Cloud) RunningBeside(ctx context.Context, nodes []*v1.Node) (ids []string, _ error) {
+	if c.fleet.Reader == nil {
+		return nil, nil
+	}
+	fleet, err := c.fleet.Since(ctx, time.Now())
+	if err != nil {
+		return nil, err
+	}
+	known := map[*cloudprovider.Instance]bool{}
+	for _, node := range nodes {
+		known[fleet.Find(node)] = true
+	}
+	for _, id := range slices.Sorted(maps.Keys(fleet.byID)) {
+		if instance := fleet.byID[id]; instance.State == cloudprovider.InstanceRunning && !known[instance] {
+			ids = append(ids, id)
+		}
+	}
+	return ids, nil
 }

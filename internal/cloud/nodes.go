@@ -15,9 +15,12 @@ import (
 // from one that an operator set.
 const FailoverTaintValue = "tropopause-instance-stopped"
 
+// Selects reports whether --node-selector picks a Node, whichever cloud it runs in.
+func (c *Cloud) Selects(node *v1.Node) bool { return c.selector.Matches(labels.Set(node.Labels)) }
+
 // Owns reports whether a Node, which may be nil, is this cloud's to manage.
 func (c *Cloud) Owns(node *v1.Node) bool {
-	if node == nil || !c.selector.Matches(labels.Set(node.Labels)) {
+	if node == nil || !c.Selects(node) {
 		return false
 	}
 	if filter, ok := c.provider.(cloudprovider.NodeFilter); ok && !filter.ManagesNode(node) {
@@ -55,6 +58,17 @@ func Taint(node *v1.Node, key string) *v1.Taint {
 	}
 	return nil
 }
+
+// Condition returns the zero value if the Node has none of this type.
+func Condition(node *v1.Node, conditionType v1.NodeConditionType) v1.NodeCondition {
+	if i := slices.IndexFunc(node.Status.Conditions, func(c v1.NodeCondition) bool { return c.Type == conditionType }); i >= 0 {
+		return node.Status.Conditions[i]
+	}
+	return v1.NodeCondition{}
+}
+
+// Ready reports whether a Node's Ready condition is true.
+func Ready(node *v1.Node) bool { return Condition(node, v1.NodeReady).Status == v1.ConditionTrue }
 
 // Uninitialized reports whether a Node still waits for the node loop.
 func Uninitialized(node *v1.Node) bool { return Taint(node, api.TaintExternalCloudProvider) != nil }

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	v1 "k8s.io/api/core/v1"
+
 	"github.com/tropopause/tropopause/internal/cidralloc"
 )
 
@@ -31,8 +33,8 @@ func (m Masks) within(cluster netip.Prefix) int {
 
 // ParseLayout reads the values of --cluster-cidr and --service-cluster-ip-range.
 func ParseLayout(clusterRanges, serviceRanges string) (Layout, error) {
-	clusters, clusterErr := parseFamilies("--cluster-cidr", clusterRanges)
-	services, serviceErr := parseFamilies("--service-cluster-ip-range", serviceRanges)
+	clusters, clusterErr := ParseFamilies("--cluster-cidr", clusterRanges)
+	services, serviceErr := ParseFamilies("--service-cluster-ip-range", serviceRanges)
 	switch err := errors.Join(clusterErr, serviceErr); {
 	case err != nil:
 		return Layout{}, err
@@ -50,7 +52,8 @@ func ParseLayout(clusterRanges, serviceRanges string) (Layout, error) {
 	return Layout{Clusters: clusters, Services: services}, errors.Join(problems...)
 }
 
-func parseFamilies(flag, value string) ([]netip.Prefix, error) {
+// ParseFamilies reads a flag that has at most one range of each IP family.
+func ParseFamilies(flag, value string) ([]netip.Prefix, error) {
 	var ranges []netip.Prefix
 	for text := range strings.SplitSeq(value, ",") {
 		if text = strings.TrimSpace(text); text == "" {
@@ -90,4 +93,15 @@ func (l Layout) bits(masks Masks) []int {
 		bits = append(bits, masks.within(cluster))
 	}
 	return bits
+}
+
+// Of returns a node's ranges.
+func Of(node *v1.Node) (ranges []netip.Prefix) {
+	for _, text := range node.Spec.PodCIDRs {
+		// The server has validated them, by the same rules.
+		if parsed, err := cidralloc.Parse(text); err == nil {
+			ranges = append(ranges, parsed)
+		}
+	}
+	return ranges
 }

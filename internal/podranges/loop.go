@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net/netip"
 	"sync"
 	"time"
 
@@ -23,6 +22,7 @@ import (
 
 	"github.com/tropopause/tropopause/internal/access"
 	"github.com/tropopause/tropopause/internal/cidralloc"
+	"github.com/tropopause/tropopause/internal/live"
 	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/internal/patch"
 )
@@ -112,14 +112,7 @@ func alike(before, after *v1.Node) bool {
 // record takes note of a node's ranges. They can never change, so any others that
 // were set aside for it are free, even if a write of them is still on its way.
 func (c *controller) record(node *v1.Node) {
-	var ranges []netip.Prefix
-	for _, text := range node.Spec.PodCIDRs {
-		// The server has validated them, by the same rules.
-		if parsed, err := cidralloc.Parse(text); err == nil {
-			ranges = append(ranges, parsed)
-		}
-	}
-	if c.allocator.Record(ownerOf(node), ranges...) {
+	if c.allocator.Record(ownerOf(node), Of(node)...) {
 		c.retryWaiting()
 	}
 }
@@ -202,11 +195,11 @@ func (c *controller) release(ctx context.Context, o owner) error {
 	if !c.allocator.Holds(o) {
 		return nil
 	}
-	node, err := c.loop.Client.CoreV1().Nodes().Get(ctx, o.name, metav1.GetOptions{})
-	if err == nil && node.UID == o.uid {
-		return manager.Wait(5*time.Second, "the node exists, and the cache is behind")
-	} else if err != nil && !apierrors.IsNotFound(err) {
+	node, err := live.Get(ctx, c.loop.Client.CoreV1().Nodes().Get, o.name)
+	if err != nil {
 		return fmt.Errorf("confirming that node %s is gone: %w", o.name, err)
+	} else if node != nil && node.UID == o.uid {
+		return manager.Wait(5*time.Second, "the node exists, and the cache is behind")
 	}
 	c.allocator.Release(o)
 	c.retryWaiting()

@@ -42,7 +42,7 @@ func (d *doctor) checkCloud(ctx context.Context) {
 		d.say(checkCredentials, Skipped, "", "the provider %s has no check of its own, so only the lookups below try them", d.Cloud.Name())
 	}
 	ready := slices.DeleteFunc(slices.Clone(d.objects.nodes), func(node *v1.Node) bool {
-		return !d.Cloud.Owns(node) || node.Spec.ProviderID == "" || condition(node, v1.NodeReady).Status != v1.ConditionTrue
+		return !d.Cloud.Owns(node) || node.Spec.ProviderID == "" || !cloud.Ready(node)
 	})
 	d.answers = d.checkRegion(location.Region, ready) && err == nil && d.checkWitnesses(ctx, ready)
 }
@@ -102,12 +102,4 @@ func (d *doctor) clusterUID() string {
 		return ""
 	}
 	return "; the cluster's UID is " + string(d.Cloud.ClusterUID())
-}
-
-// condition returns the zero value if the Node has none.
-func condition(node *v1.Node, kind v1.NodeConditionType) v1.NodeCondition {
-	if i := slices.IndexFunc(node.Status.Conditions, func(c v1.NodeCondition) bool { return c.Type == kind }); i >= 0 {
-		return node.Status.Conditions[i]
-	}
-	return v1.NodeCondition{}
 }

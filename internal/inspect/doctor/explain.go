@@ -12,6 +12,7 @@ import (
 	"k8s.io/component-helpers/storage/volume"
 	"k8s.io/utils/ptr"
 
+	"github.com/tropopause/tropopause/internal/cloud"
 	"github.com/tropopause/tropopause/internal/inspect"
 	"github.com/tropopause/tropopause/internal/inspect/plan"
 	"github.com/tropopause/tropopause/pkg/cloudprovider"
@@ -80,7 +81,7 @@ func (e *explanation) node(ctx context.Context, node *v1.Node) {
 	for _, taint := range node.Spec.Taints {
 		taints = append(taints, taint.ToString())
 	}
-	e.fact("ready", string(condition(node, v1.NodeReady).Status))
+	e.fact("ready", string(cloud.Condition(node, v1.NodeReady).Status))
 	e.fact("provider ID", node.Spec.ProviderID)
 	e.fact("zone", node.Labels[v1.LabelTopologyZone])
 	e.fact("addresses", addresses...)

@@ -57,7 +57,7 @@ func (o objects) ofNode(name string, node *v1.Node) symptom {
 	if cloud.Uninitialized(node) {
 		return symptom{message: "it is not initialised", since: node.CreationTimestamp.Time, recorded: o.lastWarning(name, "InitializeNodeFailed", "NodeNotInitialized")}
 	}
-	if network := condition(node, v1.NodeNetworkUnavailable); network.Status == v1.ConditionTrue && network.Reason == "NoRouteCreated" {
+	if network := cloud.Condition(node, v1.NodeNetworkUnavailable); network.Status == v1.ConditionTrue && network.Reason == "NoRouteCreated" {
 		// The stock loop has the cloud's error only in its event.
 		return symptom{message: "it has no route", since: network.LastTransitionTime.Time, recorded: cmp.Or(o.lastWarning(name, "FailedToCreateRoute"), network.Message)}
 	}

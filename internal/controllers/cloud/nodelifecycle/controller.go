@@ -115,11 +115,11 @@ func setUp(loop *manager.Loop, cl *cloud.Cloud, o options) error {
 		Sync:        c.sync,
 	})
 	manager.Watch(loop, nodes.Informer(), func(before, after *v1.Node) {
-		if before != nil && (!cl.Owns(after) || ready(after)) {
+		if before != nil && (!cl.Owns(after) || cloud.Ready(after)) {
 			c.absences.forget(before.UID)
 			c.easing.note(before.UID, "", time.Now())
 		}
-		if cl.Owns(after) && ready(after) && !slices.Equal(after.Spec.Taints, taintsFor(after, nodeReady, cl.FailsOverByDefault())) {
+		if cl.Owns(after) && cloud.Ready(after) && !slices.Equal(after.Spec.Taints, taintsFor(after, nodeReady, cl.FailsOverByDefault())) {
 			c.worker.Add(after.Name)
 		}
 	})
@@ -134,7 +134,7 @@ func setUp(loop *manager.Loop, cl *cloud.Cloud, o options) error {
 func (c *controller) beginPass() {
 	suspects, steady := sets.New[string](), c.easing.begin(time.Now())
 	for _, node := range c.ownedNodes() {
-		if !ready(node) && !steady[node.UID] {
+		if !cloud.Ready(node) && !steady[node.UID] {
 			suspects.Insert(node.Name)
 		}
 	}
@@ -169,10 +169,4 @@ func (c *controller) checked(name string) {
 func (c *controller) ownedNodes() []*v1.Node {
 	nodes, _ := c.nodes.List(labels.Everything()) // A lister's List cannot fail.
 	return slices.DeleteFunc(nodes, func(node *v1.Node) bool { return !c.cloud.Owns(node) })
-}
-
-func ready(node *v1.Node) bool {
-	return slices.ContainsFunc(node.Status.Conditions, func(c v1.NodeCondition) bool {
-		return c.Type == v1.NodeReady && c.Status == v1.ConditionTrue
-	})
 }

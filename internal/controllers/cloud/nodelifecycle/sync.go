@@ -32,7 +32,7 @@ func (c *controller) sync(ctx context.Context, name string) error {
 	if !c.cloud.Owns(node) || node.DeletionTimestamp != nil {
 		return nil
 	}
-	if ready(node) {
+	if cloud.Ready(node) {
 		return c.setTaints(ctx, node, nodeReady)
 	}
 

@@ -97,5 +97,5 @@ func (w *witnesses) nodesOf(scheme string) []*v1.Node {
 }
 
 func readyAmong(nodes []*v1.Node) []*v1.Node {
-	return slices.DeleteFunc(slices.Clone(nodes), func(node *v1.Node) bool { return !ready(node) || cloud.Uninitialized(node) })
+	return slices.DeleteFunc(slices.Clone(nodes), func(node *v1.Node) bool { return !cloud.Ready(node) || cloud.Uninitialized(node) })
 }

@@ -21,16 +21,6 @@ const (
 	reasonUnrouted = "NoRouteCreated"
 )
 
-// networkCondition returns the zero value if the Node has none.
-func networkCondition(node *v1.Node) v1.NodeCondition {
-	for _, condition := range node.Status.Conditions {
-		if condition.Type == v1.NodeNetworkUnavailable {
-			return condition
-		}
-	}
-	return v1.NodeCondition{}
-}
-
 func (c *controller) syncCondition(ctx context.Context, name string) error {
 	node, _ := c.nodes.Get(name) // The only error is "not found".
 	wanted, decided := c.wantedCondition(node)
@@ -38,7 +28,7 @@ func (c *controller) syncCondition(ctx context.Context, name string) error {
 		return nil
 	}
 	// A network plugin may have its own words for an available network.
-	current := networkCondition(node)
+	current := cloud.Condition(node, v1.NodeNetworkUnavailable)
 	if current.Status == wanted.Status && (wanted.Status == v1.ConditionFalse || current.Message == wanted.Message) {
 		c.disturbed.Delete(node.UID)
 		return nil

@@ -7,7 +7,6 @@
 package route
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"net/netip"
@@ -27,6 +26,7 @@ import (
 	"github.com/tropopause/tropopause/internal/cloud"
 	"github.com/tropopause/tropopause/internal/coalesce"
 	"github.com/tropopause/tropopause/internal/manager"
+	"github.com/tropopause/tropopause/internal/podranges"
 )
 
 // callsInFlight is the stock loop's limit, which every provider has met.
@@ -56,8 +56,8 @@ func Controller(c *cloud.Cloud) manager.Controller {
 			fs.DurationVar(&o.period, "route-reconciliation-period", 10*time.Second, "How often the route table is read. A shorter --cloud-sweep-period takes its place. Changes to Nodes do not wait for it.")
 		},
 		Validate: func() (err error) {
-			if o.enabled && o.clusterCIDR != "" {
-				o.clusterRange, err = parseClusterCIDR(o.clusterCIDR)
+			if o.enabled {
+				o.clusterRange, err = podranges.ParseFamilies("--cluster-cidr", o.clusterCIDR)
 			}
 			return errors.Join(err, cloud.Positive("--route-reconciliation-period", o.period))
 		},
@@ -119,7 +119,7 @@ func setUp(loop *manager.Loop, cl *cloud.Cloud, o options) error {
 
 func (c *controller) nodeChanged(before, after *v1.Node) {
 	if before != nil && after != nil && c.routedAlike(before, after) {
-		if was, is := networkCondition(before), networkCondition(after); was.Status != is.Status {
+		if was, is := cloud.Condition(before, v1.NodeNetworkUnavailable), cloud.Condition(after, v1.NodeNetworkUnavailable); was.Status != is.Status {
 			if was.Reason == reasonRouted && is.Reason != reasonUnrouted && len(c.routedRanges(after)) > 0 {
 				c.disturbed.Store(after.UID, true)
 			}
@@ -141,29 +141,4 @@ func (c *controller) nodeChanged(before, after *v1.Node) {
 func (c *controller) routedAlike(before, after *v1.Node) bool {
 	return slices.Equal(before.Spec.PodCIDRs, after.Spec.PodCIDRs) && before.Spec.ProviderID == after.Spec.ProviderID &&
 		c.cloud.Owns(before) == c.cloud.Owns(after) && sameAddresses(before.Status.Addresses, after.Status.Addresses)
-}
-
-// routedRanges are a Node's pod ranges in the families of --cluster-cidr.
-func (c *controller) routedRanges(node *v1.Node) []netip.Prefix {
-	if !c.cloud.Owns(node) {
-		return nil
-	}
-	return slices.DeleteFunc(podRanges(node), func(podRange netip.Prefix) bool { return !hasFamily(c.clusterRange, podRange) })
-}
-
-func podRangeKeys(node *v1.Node) []string {
-	var keys []string
-	for _, podRange := range podRanges(node) {
-		keys = append(keys, podRange.String())
-	}
-	return keys
-}
-
-// claimants are the Nodes that have this range, oldest first. There should be one at most.
-func (c *controller) claimants(podRange netip.Prefix) []*v1.Node {
-	nodes := c.byPodRange.Get(podRange.String())
-	slices.SortFunc(nodes, func(a, b *v1.Node) int {
-		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
-	})
-	return nodes
 }

@@ -1,10 +1,8 @@
 package route
 
 import (
-	"fmt"
 	"net/netip"
 	"slices"
-	"strings"
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
@@ -16,22 +14,6 @@ import (
 	"github.com/tropopause/tropopause/internal/proptest"
 )
 
-func TestParseClusterCIDR(t *testing.T) {
-	for flag, want := range map[string]string{
-		"10.244.0.0/16":            "[10.244.0.0/16]",
-		"FD00::/56, 10.244.0.1/16": "[fd00::/56 10.244.0.0/16]",
-		"10.244.0.0":               `"10.244.0.0" is not a CIDR`,
-		"10.244.0.0/33":            "is not a CIDR",
-		"10.0.0.0/8,":              `"" is not a CIDR`,
-		"10.0.0.0/8,11.0.0.0/8":    "two ranges of one IP family",
-	} {
-		ranges, err := parseClusterCIDR(flag)
-		if got := fmt.Sprint(ranges, err); !strings.Contains(got, want) {
-			t.Errorf("%q gives %s, want %s", flag, got, want)
-		}
-	}
-}
-
 func TestInsideMeansEveryAddress(t *testing.T) {
 	proptest.Check(t, func(t *rapid.T) {
 		draw := func(label string) netip.Prefix {
@@ -41,8 +23,8 @@ func TestInsideMeansEveryAddress(t *testing.T) {
 		for address := p.Addr(); p.Contains(address); address = address.Next() {
 			want = want && cluster.Contains(address)
 		}
-		if parsed, err := parseClusterCIDR(cluster.String()); err != nil || inside(parsed, p) != want {
-			t.Fatalf("%s inside %s should be %v (%v)", p, cluster, want, err)
+		if inside([]netip.Prefix{cluster}, p) != want {
+			t.Fatalf("%s inside %s should be %v", p, cluster, want)
 		}
 	})
 }

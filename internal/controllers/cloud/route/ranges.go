@@ -1,44 +1,14 @@
 package route
 
 import (
-	"fmt"
+	"cmp"
 	"net/netip"
 	"slices"
-	"strings"
 
 	v1 "k8s.io/api/core/v1"
+
+	"github.com/tropopause/tropopause/internal/podranges"
 )
-
-func parseClusterCIDR(flag string) ([]netip.Prefix, error) {
-	var ranges []netip.Prefix
-	for part := range strings.SplitSeq(flag, ",") {
-		parsed, ok := parseRange(part)
-		if !ok {
-			return nil, fmt.Errorf("--cluster-cidr: %q is not a CIDR such as 10.244.0.0/16", part)
-		}
-		if hasFamily(ranges, parsed) {
-			return nil, fmt.Errorf("--cluster-cidr %q has two ranges of one IP family: give one, or one IPv4 and one IPv6", flag)
-		}
-		ranges = append(ranges, parsed)
-	}
-	return ranges, nil
-}
-
-// parseRange gives every spelling of a range the same value.
-func parseRange(cidr string) (netip.Prefix, bool) {
-	parsed, err := netip.ParsePrefix(strings.TrimSpace(cidr))
-	return parsed.Masked(), err == nil
-}
-
-func podRanges(node *v1.Node) []netip.Prefix {
-	var ranges []netip.Prefix
-	for _, cidr := range node.Spec.PodCIDRs {
-		if parsed, ok := parseRange(cidr); ok {
-			ranges = append(ranges, parsed)
-		}
-	}
-	return ranges
-}
 
 func hasFamily(ranges []netip.Prefix, p netip.Prefix) bool {
 	return slices.ContainsFunc(ranges, func(r netip.Prefix) bool { return r.Addr().Is4() == p.Addr().Is4() })
@@ -47,4 +17,29 @@ func hasFamily(ranges []netip.Prefix, p netip.Prefix) bool {
 // inside needs the whole of p. A wider route, such as the default one, is someone else's.
 func inside(ranges []netip.Prefix, p netip.Prefix) bool {
 	return slices.ContainsFunc(ranges, func(r netip.Prefix) bool { return r.Bits() <= p.Bits() && r.Contains(p.Addr()) })
+}
+
+// routedRanges are a Node's pod ranges in the families of --cluster-cidr.
+func (c *controller) routedRanges(node *v1.Node) []netip.Prefix {
+	if !c.cloud.Owns(node) {
+		return nil
+	}
+	return slices.DeleteFunc(podranges.Of(node), func(podRange netip.Prefix) bool { return !hasFamily(c.clusterRange, podRange) })
+}
+
+func podRangeKeys(node *v1.Node) []string {
+	var keys []string
+	for _, podRange := range podranges.Of(node) {
+		keys = append(keys, podRange.String())
+	}
+	return keys
+}
+
+// claimants are the Nodes that have this range, oldest first. There should be one at most.
+func (c *controller) claimants(podRange netip.Prefix) []*v1.Node {
+	nodes := c.byPodRange.Get(podRange.String())
+	slices.SortFunc(nodes, func(a, b *v1.Node) int {
+		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
+	})
+	return nodes
 }

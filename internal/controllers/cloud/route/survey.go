@@ -6,10 +6,13 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/labels"
 	upstream "k8s.io/cloud-provider"
+
+	"github.com/tropopause/tropopause/internal/cidralloc"
 )
 
 // table is one list of the cloud's routes.
@@ -38,7 +41,7 @@ func (c *controller) survey(ctx context.Context) (*table, error) {
 			continue
 		}
 		// Other destinations, such as prefix lists, cannot be a pod range.
-		if destination, ok := parseRange(route.DestinationCIDR); ok {
+		if destination, err := cidralloc.Parse(strings.TrimSpace(route.DestinationCIDR)); err == nil {
 			t.routes[destination] = append(t.routes[destination], route)
 		}
 	}

@@ -16,6 +16,7 @@ import (
 
 	"github.com/tropopause/tropopause/internal/cloud"
 	"github.com/tropopause/tropopause/internal/manager"
+	"github.com/tropopause/tropopause/internal/podranges"
 )
 
 const (
@@ -79,7 +80,7 @@ func (c *controller) tableFor(ctx context.Context, r netip.Prefix, known entry) 
 // warnOfUnread tells a Node that waits for its first route why it does.
 func (c *controller) warnOfUnread(r netip.Prefix, err error) error {
 	for _, node := range c.claimants(r) {
-		if c.cloud.Owns(node) && networkCondition(node).Status != v1.ConditionFalse && !cloud.Delayed(err) {
+		if c.cloud.Owns(node) && cloud.Condition(node, v1.NodeNetworkUnavailable).Status != v1.ConditionFalse && !cloud.Delayed(err) {
 			return manager.Warn(node, reasonCreateFailed, err)
 		}
 	}
@@ -137,7 +138,7 @@ func (c *controller) confirmUnwanted(ctx context.Context, r netip.Prefix, route 
 	}
 	for i := range live.Items {
 		node := &live.Items[i]
-		if !c.cloud.Owns(node) || slices.Contains(podRanges(node), r) {
+		if !c.cloud.Owns(node) || slices.Contains(podranges.Of(node), r) {
 			return manager.Wait(time.Second, "the cache has yet to show Node "+name)
 		}
 	}

@@ -107,7 +107,16 @@ func TestAWaitingNodeGetsARangeOnceNobodyHasIt(t *testing.T) {
 	if p.Settle(); events() == before {
 		t.Fatal("the waiting node was not tried again at once, and refused")
 	}
+	p.Intercept(func(r looptest.Request) int {
+		if r.Verb == "get" && r.Name == "twin" {
+			// It is not the API server's own, so it frees nothing.
+			return http.StatusNotFound
+		}
+		return 0
+	})
 	c.remove("twin")
+	p.WaitUntilHeldBack("twin", "confirming that node twin is gone")
+	p.Intercept(nil)
 	c.expect("waiting", "10.0.0.0/24")
 
 	c.remove("waiting")
