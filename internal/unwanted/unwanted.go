@@ -4,20 +4,20 @@ package unwanted
 import (
 	"context"
 	"errors"
+	"fmt"
 	"path"
 	"slices"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/tools/pager"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/tropopause/tropopause/internal/cloud"
+	"github.com/tropopause/tropopause/internal/live"
 	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/pkg/cloudprovider"
 )
@@ -47,7 +47,7 @@ func (c Cluster) Among(owned []cloudprovider.Owned) []cloudprovider.Owned {
 		owners.Insert(claim.UID)
 	}
 	for _, volume := range c.Volumes {
-		disks.Insert(diskOf(volume))
+		disks.Insert(DiskOf(volume))
 	}
 	return slices.DeleteFunc(slices.Clone(owned), func(r cloudprovider.Owned) bool {
 		// Without an owner there is no proof.
@@ -64,9 +64,9 @@ func mayWantBalancer(service *v1.Service) bool {
 	return service.Spec.Type == v1.ServiceTypeLoadBalancer || len(service.Finalizers) > 0
 }
 
-// diskOf returns a volume's disk in lower case, since Azure takes an ID in any. It ignores the
+// DiskOf returns a volume's disk in lower case, since Azure takes an ID in any. It ignores the
 // driver: a disk that another driver has taken over is wanted.
-func diskOf(volume *v1.PersistentVolume) (id string) {
+func DiskOf(volume *v1.PersistentVolume) (id string) {
 	switch source := volume.Spec; {
 	case source.CSI != nil:
 		id = source.CSI.VolumeHandle
@@ -83,48 +83,34 @@ func diskOf(volume *v1.PersistentVolume) (id string) {
 // for a cluster that is gone.
 func Remove(ctx context.Context, cl *cloud.Cloud, client kubernetes.Interface, r cloudprovider.Owned) error {
 	if client != nil {
-		if err := confirm(ctx, client, r); err != nil {
-			return err
+		if wanted, err := isWanted(ctx, client.CoreV1(), r); err != nil {
+			return fmt.Errorf("checking that nothing wants it: %w", err)
+		} else if wanted {
+			return ErrWanted
 		}
 	}
 	if disks, ok := cl.Volumes(); ok && r.Kind == cloudprovider.OwnedVolume {
 		return disks.Delete(ctx, r.ID)
 	}
 	if balancers, ok := cl.Balancers(); ok && r.Kind == cloudprovider.OwnedLoadBalancer {
-		return balancers.Delete(ctx, OwnerOf(r))
+		return balancers.Delete(ctx, ownerOf(r))
 	}
 	return manager.Stuck(errors.New("the provider has nothing of that kind"))
 }
 
-// OwnerOf is all that is known of a balancer's Service.
-func OwnerOf(r cloudprovider.Owned) *v1.Service {
+// ownerOf is all that is known of a balancer's Service.
+func ownerOf(r cloudprovider.Owned) *v1.Service {
 	return &v1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: r.Owner.Namespace, Name: r.Owner.Name, UID: r.OwnerUID}}
 }
 
-func confirm(ctx context.Context, client kubernetes.Interface, r cloudprovider.Owned) error {
-	core := client.CoreV1()
+func isWanted(ctx context.Context, core corev1client.CoreV1Interface, r cloudprovider.Owned) (bool, error) {
 	if r.Kind == cloudprovider.OwnedLoadBalancer {
-		service, err := core.Services(r.Owner.Namespace).Get(ctx, r.Owner.Name, metav1.GetOptions{})
-		if err == nil && service.UID == r.OwnerUID && mayWantBalancer(service) {
-			return ErrWanted
-		} else if apierrors.IsNotFound(err) {
-			return nil
-		}
-		return err
+		service, err := live.Get(ctx, core.Services(r.Owner.Namespace).Get, r.Owner.Name)
+		return service != nil && service.UID == r.OwnerUID && mayWantBalancer(service), err
 	}
-	claim, err := core.PersistentVolumeClaims(r.Owner.Namespace).Get(ctx, r.Owner.Name, metav1.GetOptions{})
-	if err == nil && claim.UID == r.OwnerUID {
-		return ErrWanted
-	} else if err != nil && !apierrors.IsNotFound(err) {
-		return err
+	claim, err := live.Get(ctx, core.PersistentVolumeClaims(r.Owner.Namespace).Get, r.Owner.Name)
+	if err != nil || claim != nil && claim.UID == r.OwnerUID {
+		return true, err
 	}
-	volumes := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-		return core.PersistentVolumes().List(ctx, options)
-	})
-	return volumes.EachListItem(ctx, metav1.ListOptions{}, func(object runtime.Object) error {
-		if strings.EqualFold(diskOf(object.(*v1.PersistentVolume)), r.ID) {
-			return ErrWanted
-		}
-		return nil
-	})
+	return live.Any(ctx, core.PersistentVolumes().List, "", func(volume *v1.PersistentVolume) bool { return strings.EqualFold(DiskOf(volume), r.ID) })
 }

@@ -124,15 +124,17 @@ func TestAnOwnerThatTheCacheMissesSavesItsResource(t *testing.T) {
 
 func TestARestartMidwayFinishesTheDeletion(t *testing.T) {
 	s := clt.New(t)
-	disk := addDisk(t, s, "data", nil)
+	balancer, disk := abandonBalancer(s), addDisk(t, s, "data", nil)
 	p := s.Launch(s.Command, func(r looptest.Request) int {
-		if r.Resource == "persistentvolumeclaims" && r.Verb == "get" {
-			return http.StatusInternalServerError
+		if r.Verb == "get" && (r.Resource == "persistentvolumeclaims" || r.Resource == "services") {
+			// It is not the API server's own, so it proves nothing.
+			return http.StatusNotFound
 		}
 		return 0
 	}, s.Args(loop, quickSweep, remove, noGrace)...)
 	s.WaitForEvent(disk.ID, "OrphanDeleteFailed")
-	s.Check(clt.Same(len(s.Disks()), 1))
+	s.WaitForEvent(balancer, "OrphanDeleteFailed")
+	s.Check(clt.Same(len(s.Balancers())+len(s.Disks()), 2))
 	p.Restart()
-	s.Eventually("it is deleted", func() error { return clt.Same(len(s.Disks()), 0) })
+	s.Eventually("they are deleted", func() error { return clt.Same(len(s.Balancers())+len(s.Disks()), 0) })
 }

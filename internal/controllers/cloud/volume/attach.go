@@ -123,7 +123,8 @@ func (c *controller) metadataBeside(attachment *storagev1.VolumeAttachment) (met
 
 func (c *controller) detach(ctx context.Context, attachment *storagev1.VolumeAttachment) error {
 	target := c.recorded(attachment)
-	node, err := c.node(ctx, attachment.Spec.NodeName)
+	// A cache could lack a mount, or still show a taint that permits the detach.
+	node, err := c.liveNode(ctx, attachment.Spec.NodeName)
 	if err != nil {
 		return err
 	}

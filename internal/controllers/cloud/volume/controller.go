@@ -6,9 +6,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"maps"
 	"regexp"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -17,8 +15,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	storagev1 "k8s.io/api/storage/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	storagelisters "k8s.io/client-go/listers/storage/v1"
@@ -77,7 +73,7 @@ type controller struct {
 	volumes             corelisters.PersistentVolumeLister
 	classes             storagelisters.StorageClassLister
 	attachments         storagelisters.VolumeAttachmentLister
-	volumesByHandle     cacheindex.Index[*v1.PersistentVolume]
+	volumesByDisk       cacheindex.Index[*v1.PersistentVolume]
 	attachmentsByVolume cacheindex.Index[*storagev1.VolumeAttachment]
 	attachmentsByNode   cacheindex.Index[*storagev1.VolumeAttachment]
 
@@ -112,7 +108,7 @@ func setUp(loop *manager.Loop, cl *cloud.Cloud, workers int) error {
 		c.instances = instances
 	}
 	if err := errors.Join(
-		c.volumesByHandle.Add(core.PersistentVolumes().Informer(), "cloud-volume/handle", c.handleKey),
+		c.volumesByDisk.Add(core.PersistentVolumes().Informer(), "cloud-volume/disk", diskKey),
 		c.attachmentsByVolume.Add(storage.VolumeAttachments().Informer(), "cloud-volume/volume", volumeKey),
 		c.attachmentsByNode.Add(storage.VolumeAttachments().Informer(), "cloud-volume/node", nodeKey),
 	); err != nil {
@@ -140,76 +136,5 @@ func workerSpec[K comparable](cl *cloud.Cloud, name string, workers int, sync fu
 	return manager.WorkerSpec[K]{
 		Name: name, Concurrency: workers, Timeout: cl.SyncTimeout(), Sync: sync,
 		MinBackoff: min(time.Second, cl.SweepPeriod), MaxBackoff: min(time.Minute, cl.SweepPeriod),
-	}
-}
-
-// claimChanged ignores the loop's own finalizer, so that it cuts no backoff short.
-func (c *controller) claimChanged(before, after *v1.PersistentVolumeClaim) {
-	if after == nil {
-		c.abandoned.Delete(before.UID)
-		c.volumeWorker.Add(cmp.Or(before.Spec.VolumeName, volumeName(before)))
-	} else if c.concerns(after) && (before == nil || before.Spec.VolumeName != after.Spec.VolumeName ||
-		!before.DeletionTimestamp.Equal(after.DeletionTimestamp) || !maps.Equal(before.Annotations, after.Annotations)) {
-		c.claimWorker.Add(cache.MetaObjectToName(after))
-	}
-}
-
-// claimResized ignores the errors that the loop writes in the status.
-func (c *controller) claimResized(before, after *v1.PersistentVolumeClaim) {
-	if after == nil || c.boundVolume(after) == nil {
-		return
-	}
-	if before == nil || before.Status.Phase != after.Status.Phase || !expansionGoal(before).Equal(expansionGoal(after)) ||
-		!before.Status.Capacity.Storage().Equal(*after.Status.Capacity.Storage()) {
-		c.expansionWorker.Add(cache.MetaObjectToName(after))
-	}
-}
-
-func (c *controller) retryClaims() {
-	claims, _ := c.claims.List(labels.Everything()) // A lister's List cannot fail.
-	for _, claim := range claims {
-		if c.concerns(claim) {
-			c.claimWorker.Add(cache.MetaObjectToName(claim))
-		}
-	}
-}
-
-func (c *controller) volumeChanged(before, after *v1.PersistentVolume) {
-	if c.handle(after) != "" {
-		c.volumeWorker.Add(after.Name)
-		// The claim may have reached its cache first.
-		if ref := after.Spec.ClaimRef; ref != nil && (before == nil || !equality.Semantic.DeepEqual(before.Spec.ClaimRef, ref)) {
-			c.expansionWorker.Add(cache.ObjectName{Namespace: ref.Namespace, Name: ref.Name})
-		}
-	} else if c.handle(before) != "" && before.Spec.ClaimRef != nil {
-		// A claim that lost its volume before binding needs it made again.
-		c.claimWorker.Add(cache.ObjectName{Namespace: before.Spec.ClaimRef.Namespace, Name: before.Spec.ClaimRef.Name})
-	}
-}
-
-// attachmentChanged ignores errors in the status, which the loop writes itself.
-func (c *controller) attachmentChanged(before, after *storagev1.VolumeAttachment) {
-	switch {
-	case cmp.Or(after, before).Spec.Attacher != c.disks.Driver:
-	case after == nil:
-		c.loose.Delete(before.UID)
-		if name := before.Spec.Source.PersistentVolumeName; name != nil {
-			c.volumeWorker.Add(*name)
-		}
-	case before == nil || !before.DeletionTimestamp.Equal(after.DeletionTimestamp) || before.Status.Attached && !after.Status.Attached:
-		c.attachmentWorker.Add(after.Name)
-	}
-}
-
-// nodeChanged wakes the attachments that wait for an unmount, a taint or a provider ID.
-func (c *controller) nodeChanged(before, after *v1.Node) {
-	if before != nil && after != nil && before.Spec.ProviderID == after.Spec.ProviderID &&
-		slices.Equal(before.Status.VolumesInUse, after.Status.VolumesInUse) && equality.Semantic.DeepEqual(before.Spec.Taints, after.Spec.Taints) {
-		return
-	}
-	for _, attachment := range c.attachmentsByNode.Get(cmp.Or(after, before).Name) {
-		if attachment.Spec.Attacher == c.disks.Driver && (attachment.DeletionTimestamp != nil || !attachment.Status.Attached) {
-			c.attachmentWorker.Add(attachment.Name)
-		}
 	}
 }

@@ -199,6 +199,18 @@ func TestAVolumeDeletedBeforeBindingHoldsItsDiskUntilTheClaimGoes(t *testing.T) 
 	s.Eventually("nothing is left", s.nothingLeft)
 }
 
+func TestTheDiskOfAClaimThatTookAnotherVolumeIsDeleted(t *testing.T) {
+	s := newScene(t)
+	s.AddNode("a")
+	s.addClass()
+	s.addClaim()
+	s.Run(loop)
+	s.Eventually("it is provisioned", s.provisioned)
+	s.patchClaim(`{"spec":{"volumeName":"another"}}`)
+	s.patchPV(`{"status":{"phase":"Released"}}`, "status")
+	s.Eventually("the disk and its volume go", func() error { return errors.Join(clt.Same(s.Disks(), nil), clt.Same(s.pv(), nil)) })
+}
+
 func TestTheSweepRestoresARetainedDisksMark(t *testing.T) {
 	s := newScene(t)
 	s.provision(quickSweep)
@@ -212,11 +224,24 @@ func TestADiskIsKeptOnAnyDoubt(t *testing.T) {
 	for name, arrange := range map[string]func(*scene, *looptest.Process){
 		"the claim still exists": func(s *scene, _ *looptest.Process) { s.patchPV(`{"status":{"phase":"Released"}}`, "status") },
 		"another volume has the disk": func(s *scene, _ *looptest.Process) {
-			twin := &v1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "twin"}, Spec: s.pv().Spec}
-			twin.Spec.ClaimRef = nil
-			looptest.Must(s.Client.CoreV1().PersistentVolumes().Create(s.t.Context(), twin, metav1.CreateOptions{}))(s.t)
+			s.addTwin(driver)
 			s.release()
 			s.AssertEvent(s.volume, "VolumeFailedDelete", "twin")
+		},
+		"another driver has taken the disk over": func(s *scene, _ *looptest.Process) {
+			s.addTwin("ebs.example.com")
+			s.release()
+			s.AssertEvent(s.volume, "VolumeFailedDelete", "twin")
+		},
+		"a proxy says that the claim is gone": func(s *scene, p *looptest.Process) {
+			p.Intercept(func(r looptest.Request) int {
+				if r.Verb == "get" && r.Resource == "persistentvolumeclaims" {
+					return http.StatusNotFound
+				}
+				return 0
+			})
+			s.patchPV(`{"status":{"phase":"Released"}}`, "status")
+			s.AssertEvent(s.volume, "VolumeFailedDelete", "checking that claim default/data is gone")
 		},
 		"an admin made the volume": func(s *scene, _ *looptest.Process) {
 			s.patchPV(`{"metadata":{"annotations":null}}`)
@@ -294,6 +319,19 @@ func TestAMountedDiskLeavesARunningInstanceOnlyWhenItIsSafe(t *testing.T) {
 			s.Eventually("it is detached", s.detached)
 		})
 	}
+}
+
+func TestAMountThatTheCacheMissesKeepsTheDiskAttached(t *testing.T) {
+	s := newScene(t)
+	p, a := s.provision()
+	s.askToAttach("a")
+	s.Eventually("it is attached", s.attachedTo(a))
+	defer p.HoldWatch("nodes")()
+	s.mount("a")
+	s.EditNodeStatus("a", clt.Ready(v1.ConditionUnknown))
+	s.askToDetach()
+	s.AssertEvent("data", "FailedDetachVolume", "reports the disk as mounted")
+	s.Check(clt.Same(s.Disks()[0].AttachedTo, a.ID))
 }
 
 func TestADiskWhoseNodeIsGoneStaysUntilTheInstanceIsOff(t *testing.T) {

@@ -23,8 +23,8 @@ func (c *controller) confirmIdle(ctx context.Context, attachment *storagev1.Volu
 	}
 	why := fmt.Sprintf("Node %s reports the disk as mounted, and its instance may be running: wait for the unmount, stop the instance, or give the Node the taint %s",
 		attachment.Spec.NodeName, v1.TaintNodeOutOfService)
-	orphaned := node == nil || node.Spec.ProviderID != target.ProviderID
-	if orphaned {
+	nodeless := node == nil || node.Spec.ProviderID != target.ProviderID
+	if nodeless {
 		why = fmt.Sprintf("instance %s is running, and has no Node to report an unmount: stop it, or let its kubelet register again", target.ProviderID)
 		node = &v1.Node{ObjectMeta: metav1.ObjectMeta{Name: attachment.Spec.NodeName}, Spec: v1.NodeSpec{ProviderID: target.ProviderID}}
 	} else if !mayBeMounted(node, attachment, v1.UniqueVolumeName("kubernetes.io/csi/"+c.disks.Driver+"^"+target.VolumeID)) {
@@ -38,7 +38,7 @@ func (c *controller) confirmIdle(ctx context.Context, attachment *storagev1.Volu
 		}
 	}
 	// An instance that neither the cluster nor the cloud knows is gone.
-	if state == cloudprovider.InstanceStopped || state == cloudprovider.InstanceTerminated || state == cloudprovider.InstanceUnknown && orphaned {
+	if state == cloudprovider.InstanceStopped || state == cloudprovider.InstanceTerminated || state == cloudprovider.InstanceUnknown && nodeless {
 		return nil
 	}
 	return manager.Wait(min(10*time.Second, c.cloud.SweepPeriod), why)
@@ -56,8 +56,7 @@ func mayBeMounted(node *v1.Node, attachment *storagev1.VolumeAttachment, name v1
 		return taint.Value == cloud.FailoverTaintValue
 	}
 	withdrawn := !slices.ContainsFunc(node.Status.VolumesAttached, func(v v1.AttachedVolume) bool { return v.Name == name })
-	wasReady := slices.ContainsFunc(node.Status.Conditions, func(c v1.NodeCondition) bool {
-		return c.Type == v1.NodeReady && c.Status == v1.ConditionTrue && !attachment.DeletionTimestamp.Before(&c.LastTransitionTime)
-	})
+	ready := cloud.Condition(node, v1.NodeReady)
+	wasReady := ready.Status == v1.ConditionTrue && !attachment.DeletionTimestamp.Before(&ready.LastTransitionTime)
 	return !withdrawn || !wasReady
 }

@@ -2,6 +2,7 @@ package volume
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -11,8 +12,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
+	"github.com/tropopause/tropopause/internal/live"
 	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/internal/patch"
+	"github.com/tropopause/tropopause/internal/unwanted"
 )
 
 // handle is the disk behind a volume. It is empty for nil and for another driver's.
@@ -23,16 +26,17 @@ func (c *controller) handle(volume *v1.PersistentVolume) string {
 	return volume.Spec.CSI.VolumeHandle
 }
 
-func (c *controller) handleKey(volume *v1.PersistentVolume) []string {
-	if handle := c.handle(volume); handle != "" {
-		return []string{strings.ToLower(handle)}
+func diskKey(volume *v1.PersistentVolume) []string {
+	if disk := unwanted.DiskOf(volume); disk != "" {
+		return []string{disk}
 	}
 	return nil
 }
 
-// volumesOn ignores letter case, as Azure's handles do. A false match only keeps a disk.
+// volumesOn ignores the driver, since another may have taken a disk over, and letter case, as
+// Azure does. A false match only keeps a disk.
 func (c *controller) volumesOn(handle string) []*v1.PersistentVolume {
-	return c.volumesByHandle.Get(strings.ToLower(handle))
+	return c.volumesByDisk.Get(strings.ToLower(handle))
 }
 
 func volumeKey(attachment *storagev1.VolumeAttachment) []string {
@@ -77,4 +81,21 @@ func addFinalizer(o metav1.Object, finalizer string) {
 
 func removeFinalizer(o metav1.Object, finalizer string) {
 	o.SetFinalizers(slices.DeleteFunc(o.GetFinalizers(), func(f string) bool { return f == finalizer }))
+}
+
+// node returns nil only if the API server says that there is no such Node.
+func (c *controller) node(ctx context.Context, name string) (*v1.Node, error) {
+	if node, err := c.nodes.Get(name); err == nil {
+		return node, nil
+	}
+	return c.liveNode(ctx, name)
+}
+
+// liveNode returns nil if there is none.
+func (c *controller) liveNode(ctx context.Context, name string) (*v1.Node, error) {
+	node, err := live.Get(ctx, c.loop.Client.CoreV1().Nodes().Get, name)
+	if err != nil {
+		return nil, fmt.Errorf("reading Node %s: %w", name, err)
+	}
+	return node, nil
 }

@@ -137,69 +137,12 @@ func (c *controller) zonesOfCluster(claim *v1.PersistentVolumeClaim, class *stor
 	return zonesOf(nodes, claim.Name), nil
 }
 
-// node returns nil only if the API server says that there is no such Node.
-func (c *controller) node(ctx context.Context, name string) (*v1.Node, error) {
-	if node, err := c.nodes.Get(name); err == nil {
-		return node, nil
-	}
-	node, err := c.loop.Client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		return nil, nil
-	} else if err != nil {
-		return nil, fmt.Errorf("reading Node %s: %w", name, err)
-	}
-	return node, nil
-}
-
 func (c *controller) rescheduleIfAsked(ctx context.Context, claim *v1.PersistentVolumeClaim, cause error) error {
 	if !errors.Is(cause, errReschedule) {
 		return cause
 	}
 	_, err := c.editClaim(ctx, claim, func(claim *v1.PersistentVolumeClaim) { delete(claim.Annotations, volumehelpers.AnnSelectedNode) })
 	return errors.Join(cause, err)
-}
-
-// abandon removes the disk of a claim that was deleted, or bound to another volume,
-// before a volume recorded the disk. No pod can have used it.
-func (c *controller) abandon(ctx context.Context, claim *v1.PersistentVolumeClaim) error {
-	name := volumeName(claim)
-	if _, err := c.loop.Client.CoreV1().PersistentVolumes().Get(ctx, name, metav1.GetOptions{}); err == nil {
-		return c.releaseClaim(ctx, claim)
-	} else if !apierrors.IsNotFound(err) {
-		return fmt.Errorf("looking for volume %s: %w", name, err)
-	}
-	id, err := c.abandonedDisk(ctx, claim)
-	if err != nil {
-		return fmt.Errorf("looking for a disk that the claim no longer needs: %w", err)
-	}
-	if id != "" && len(c.volumesOn(id)) == 0 {
-		if err := c.disks.Delete(ctx, id); err != nil {
-			return fmt.Errorf("deleting disk %s, which the claim no longer needs: %w", id, err)
-		}
-		klog.FromContext(ctx).Info("Deleted a disk that its claim never used", "disk", id)
-	}
-	return c.releaseClaim(ctx, claim)
-}
-
-// abandonedDisk returns the ID of a claim's disk, or none. A lookup could lag and show nothing.
-// Asking for the disk again cannot, and at worst makes one that is deleted at once. The answer
-// is kept, so that a slow deletion is not followed by another creation.
-func (c *controller) abandonedDisk(ctx context.Context, claim *v1.PersistentVolumeClaim) (string, error) {
-	if id, known := c.abandoned.Load(claim.UID); known {
-		return id.(string), nil
-	}
-	class, _ := c.classes.Get(volumehelpers.GetPersistentVolumeClaimClass(claim))
-	class = cmp.Or(class, &storagev1.StorageClass{})
-	request, _ := requestFor(claim, class) // A disk that exists is returned whatever the request.
-	request.Zones, _ = c.zonesOfCluster(claim, class)
-	disk, err := c.disks.Create(ctx, request)
-	if errors.Is(err, cloudprovider.ErrInvalidRequest) || errors.Is(err, cloudprovider.ErrExhausted) {
-		return "", nil
-	} else if err != nil {
-		return "", err
-	}
-	c.abandoned.Store(claim.UID, disk.ID)
-	return disk.ID, nil
 }
 
 // releaseClaim is not locked: the binder writes the claim at this very moment.

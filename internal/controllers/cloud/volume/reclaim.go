@@ -12,6 +12,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/tropopause/tropopause/internal/cloud"
+	"github.com/tropopause/tropopause/internal/live"
 	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/internal/patch"
 )
@@ -32,7 +33,7 @@ const (
 	protect
 	// retain marks the disk as kept, and lets the volume go when it will.
 	retain
-	// dispose deletes the disk, if the API server confirms that the claim is gone.
+	// dispose deletes the disk, if the API server confirms that the claim is done with it.
 	dispose
 )
 
@@ -104,18 +105,18 @@ func (c *controller) dispose(ctx context.Context, cached *v1.PersistentVolume) e
 		return nil
 	}
 	// An admin may have just changed the policy to save the data.
-	volumes := c.loop.Client.CoreV1().PersistentVolumes()
-	volume, err := volumes.Get(ctx, cached.Name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) || err == nil && (volume.UID != cached.UID || fateOf(volume, c.disks.Driver) != dispose) {
-		return nil
-	} else if err != nil {
+	core := c.loop.Client.CoreV1()
+	volume, err := live.Get(ctx, core.PersistentVolumes().Get, cached.Name)
+	if err != nil {
 		return fmt.Errorf("reading the volume: %w", err)
+	} else if volume == nil || volume.UID != cached.UID || fateOf(volume, c.disks.Driver) != dispose {
+		return nil
 	}
 	ref, handle := volume.Spec.ClaimRef, c.handle(volume)
-	claim, err := c.loop.Client.CoreV1().PersistentVolumeClaims(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
-	if err != nil && !apierrors.IsNotFound(err) {
+	claim, err := live.Get(ctx, core.PersistentVolumeClaims(ref.Namespace).Get, ref.Name)
+	if err != nil {
 		return fmt.Errorf("checking that claim %s/%s is gone: %w", ref.Namespace, ref.Name, err)
-	} else if err == nil && claim.UID == ref.UID {
+	} else if claim != nil && claim.UID == ref.UID && !passedOver(volume, claim) {
 		// The claim's deletion wakes this volume.
 		return manager.Stuck(fmt.Errorf("the disk is kept, since claim %s/%s still exists: delete the claim, or set the reclaim policy to Retain", ref.Namespace, ref.Name))
 	}
@@ -130,6 +131,12 @@ func (c *controller) dispose(ctx context.Context, cached *v1.PersistentVolume) e
 	}
 	klog.FromContext(ctx).Info("Deleted a disk", "disk", handle)
 	return c.removeVolume(ctx, volume)
+}
+
+// passedOver is true of a volume that was made for a claim which then took another. A claim
+// never changes its volume, so the disk was never used.
+func passedOver(volume *v1.PersistentVolume, claim *v1.PersistentVolumeClaim) bool {
+	return volume.Name == volumeName(claim) && claim.Spec.VolumeName != "" && claim.Spec.VolumeName != volume.Name
 }
 
 // removeVolume deletes first, so that after a kill the finalizer brings the loop back.

@@ -116,6 +116,13 @@ func (s *scene) provision(args ...string) (*looptest.Process, cloudapi.Instance)
 	return p, instance
 }
 
+// addTwin makes a second volume for the disk.
+func (s *scene) addTwin(driver string) {
+	twin := &v1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "twin"}, Spec: s.pv().Spec}
+	twin.Spec.ClaimRef, twin.Spec.CSI.Driver = nil, driver
+	looptest.Must(s.Client.CoreV1().PersistentVolumes().Create(s.t.Context(), twin, metav1.CreateOptions{}))(s.t)
+}
+
 func (s *scene) deleteClaim() {
 	s.Check(s.claims().Delete(s.t.Context(), "data", metav1.DeleteOptions{}))
 }

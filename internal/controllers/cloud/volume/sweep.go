@@ -22,7 +22,9 @@ func (c *controller) sweep(ctx context.Context, _ struct{}) error {
 	attachments = slices.DeleteFunc(attachments, func(a *storagev1.VolumeAttachment) bool {
 		return a.Spec.Attacher != c.disks.Driver || !a.Status.Attached || a.DeletionTimestamp != nil
 	})
-	if len(c.volumesByHandle.Keys()) == 0 {
+	volumes, _ := c.volumes.List(labels.Everything())
+	volumes = slices.DeleteFunc(volumes, func(volume *v1.PersistentVolume) bool { return c.handle(volume) == "" })
+	if len(volumes) == 0 {
 		return nil
 	}
 	owned, err := c.cloud.ListOwned(ctx)
@@ -44,12 +46,10 @@ func (c *controller) sweep(ctx context.Context, _ struct{}) error {
 		}
 	}
 	var failures []error
-	for id, disk := range disks {
-		for _, volume := range c.volumesOn(id) {
-			// With the finalizer on, the volume's own sync is about to set the mark.
-			if disk.Retained || volume.Spec.PersistentVolumeReclaimPolicy != v1.PersistentVolumeReclaimRetain || hasFinalizer(volume, deletionFinalizer) {
-				continue
-			}
+	for _, volume := range volumes {
+		disk, listed := disks[strings.ToLower(c.handle(volume))]
+		// With the finalizer on, the volume's own sync is about to set the mark.
+		if listed && !disk.Retained && volume.Spec.PersistentVolumeReclaimPolicy == v1.PersistentVolumeReclaimRetain && !hasFinalizer(volume, deletionFinalizer) {
 			failures = append(failures, c.retain(ctx, volume))
 		}
 	}
