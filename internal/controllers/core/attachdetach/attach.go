@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/klog/v2"
 
+	"github.com/tropopause/tropopause/internal/live"
 	"github.com/tropopause/tropopause/internal/manager"
 )
 
@@ -116,15 +117,15 @@ func (c *controller) settleUnconfirmed(ctx context.Context, id volumeID) error {
 		return nil
 	}
 	if id.direct() {
-		live, err := c.liveNode(ctx, node.(string))
+		current, err := c.liveNode(ctx, node.(string))
 		if err != nil {
 			return err
 		}
 		c.unconfirmed.Delete(id)
-		if !attachedNames(live).Has(id.uniqueName()) {
+		if !attachedNames(current).Has(id.uniqueName()) {
 			return nil
 		}
-		c.loop.Wrote(ctx, live)
+		c.loop.Wrote(ctx, current)
 		return manager.Wait(0, "the node's entry is not yet cached")
 	}
 	a, err := c.liveAttachment(ctx, id.attachmentName(node.(string)))
@@ -141,10 +142,8 @@ func (c *controller) settleUnconfirmed(ctx context.Context, id volumeID) error {
 
 // liveAttachment returns nil for one that does not exist.
 func (c *controller) liveAttachment(ctx context.Context, name string) (*storagev1.VolumeAttachment, error) {
-	a, err := c.loop.Client.StorageV1().VolumeAttachments().Get(ctx, name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		return nil, nil
-	} else if err != nil {
+	a, err := live.Get(ctx, c.loop.Client.StorageV1().VolumeAttachments().Get, name)
+	if err != nil {
 		return nil, fmt.Errorf("reading VolumeAttachment %s: %w", name, err)
 	}
 	return a, nil

@@ -172,6 +172,22 @@ func TestANodeThatTheCacheLacksIsNotGone(t *testing.T) {
 	s.Eventually("it stays", s.hasAttachments("data@a"))
 }
 
+func TestAProxysNotFoundDetachesNothing(t *testing.T) {
+	s := newScene(t, looptest.New(t))
+	p := s.start()
+	defer p.HoldWatch("nodes")()
+	p.Intercept(func(r looptest.Request) int {
+		if r.Verb == "get" && r.Resource == "nodes" {
+			return http.StatusNotFound
+		}
+		return 0
+	})
+	newScene(t, s.Env, "a").setMounted("a", "data")
+	s.attached("data", "a")
+	p.WaitUntilHeldBack("a", "reading node a")
+	s.assertNoWrites(p)
+}
+
 func TestAMountAtTheLastMomentStopsTheDetach(t *testing.T) {
 	s := newScene(t, looptest.New(t), "a")
 	s.attached("data", "a")

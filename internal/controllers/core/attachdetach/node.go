@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/klog/v2"
 
+	"github.com/tropopause/tropopause/internal/live"
 	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/internal/patch"
 )
@@ -59,12 +60,12 @@ func (c *controller) syncNode(ctx context.Context, name string) error {
 // refreshNodeAndPods keeps the cached pods too: the volume worker would attach
 // again whatever they need.
 func (c *controller) refreshNodeAndPods(ctx context.Context, s *nodeState, name string, pods []*v1.Pod) error {
-	live, err := c.loop.Client.CoreV1().Pods("").List(ctx, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.nodeName", name).String()})
+	listed, err := c.loop.Client.CoreV1().Pods("").List(ctx, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.nodeName", name).String()})
 	if err != nil {
 		return fmt.Errorf("listing the pods on node %s: %w", name, err)
 	}
-	for i := range live.Items {
-		if pod := &live.Items[i]; !slices.ContainsFunc(pods, func(cached *v1.Pod) bool { return cached.UID == pod.UID }) {
+	for i := range listed.Items {
+		if pod := &listed.Items[i]; !slices.ContainsFunc(pods, func(cached *v1.Pod) bool { return cached.UID == pod.UID }) {
 			pods = append(pods, pod)
 		}
 	}
@@ -78,10 +79,8 @@ func (c *controller) refreshNodeAndPods(ctx context.Context, s *nodeState, name 
 
 // liveNode returns nil for one that does not exist.
 func (c *controller) liveNode(ctx context.Context, name string) (*v1.Node, error) {
-	node, err := c.loop.Client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		return nil, nil
-	} else if err != nil {
+	node, err := live.Get(ctx, c.loop.Client.CoreV1().Nodes().Get, name)
+	if err != nil {
 		return nil, fmt.Errorf("reading node %s: %w", name, err)
 	}
 	return node, nil
@@ -97,13 +96,13 @@ func (c *controller) refreshAttachments(ctx context.Context, s *nodeState, node 
 	}
 	for _, id := range slices.DeleteFunc(ids, volumeID.direct) {
 		name := id.attachmentName(node)
-		live, err := c.liveAttachment(ctx, name)
+		current, err := c.liveAttachment(ctx, name)
 		if err != nil {
 			return err
 		}
 		s.attachments = slices.DeleteFunc(s.attachments, func(a attachment) bool { return a.Name == name })
-		if live != nil {
-			s.attachments = append(s.attachments, c.interpret(live))
+		if current != nil {
+			s.attachments = append(s.attachments, c.interpret(current))
 		}
 	}
 	return nil

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/tropopause/tropopause/internal/live"
 	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/internal/patch"
 )
@@ -80,13 +81,11 @@ func (c *controller) markPods(ctx context.Context, name string) error {
 		return nil
 	}
 
-	live, err := c.loop.Client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		return nil
-	} else if err != nil {
+	current, err := live.Get(ctx, c.loop.Client.CoreV1().Nodes().Get, name)
+	if err != nil {
 		return fmt.Errorf("confirming that node %s is not ready: %w", name, err)
 	}
-	if live.UID != node.UID || readyStatus(live) != readyStatus(node) {
+	if current == nil || current.UID != node.UID || readyStatus(current) != readyStatus(node) {
 		return manager.Wait(time.Second, "the node has changed, and the cache is behind")
 	}
 	var failures []error

@@ -7,11 +7,11 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 
+	"github.com/tropopause/tropopause/internal/live"
 	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/internal/podremoval"
 )
@@ -45,13 +45,11 @@ func (c *controller) sync(ctx context.Context, name cache.ObjectName) error {
 		}
 	}
 
-	live, err := c.loop.Client.CoreV1().Nodes().Get(ctx, pod.Spec.NodeName, metav1.GetOptions{})
-	if gone(err) {
-		live = nil
-	} else if err != nil {
+	current, err := live.Get(ctx, c.loop.Client.CoreV1().Nodes().Get, pod.Spec.NodeName)
+	if err != nil {
 		return fmt.Errorf("confirming the state of node %s: %w", pod.Spec.NodeName, err)
 	}
-	if abandoned(pod, live) != why {
+	if abandoned(pod, current) != why {
 		c.orphans.Delete(name)
 		return manager.Wait(5*time.Second, "the node has changed, and the cache is behind")
 	}

@@ -168,7 +168,10 @@ func TestAFailedReadReleasesNothing(t *testing.T) {
 		if r.Name != "gone" {
 			return 0
 		}
-		refused.Add(1)
+		if refused.Add(1) == 1 {
+			// It is not the API server's own, so it proves nothing.
+			return http.StatusNotFound
+		}
 		return http.StatusInternalServerError
 	})
 	c.Eventually("the read is tried again", vt.Equal(func() bool { return refused.Load() > 1 }, true))

@@ -11,11 +11,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/tropopause/tropopause/internal/live"
 	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/internal/reminder"
 )
 
-// orNil turns "not found" into no object and no error.
+// orNil turns a lister's "not found" into no object and no error.
 func orNil[T any](object *T, err error) (*T, error) {
 	if apierrors.IsNotFound(err) {
 		return nil, nil
@@ -35,7 +36,7 @@ func (b *binder) liveVolume(ctx context.Context, name string) (*v1.PersistentVol
 	if !addressable(name) {
 		return nil, nil
 	}
-	volume, err := orNil(b.loop.Client.CoreV1().PersistentVolumes().Get(ctx, name, metav1.GetOptions{}))
+	volume, err := live.Get(ctx, b.loop.Client.CoreV1().PersistentVolumes().Get, name)
 	if err != nil {
 		return nil, fmt.Errorf("reading PersistentVolume %s: %w", name, err)
 	}
@@ -43,7 +44,7 @@ func (b *binder) liveVolume(ctx context.Context, name string) (*v1.PersistentVol
 }
 
 func (b *binder) liveClaim(ctx context.Context, name cache.ObjectName) (*v1.PersistentVolumeClaim, error) {
-	claim, err := orNil(b.loop.Client.CoreV1().PersistentVolumeClaims(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{}))
+	claim, err := live.Get(ctx, b.loop.Client.CoreV1().PersistentVolumeClaims(name.Namespace).Get, name.Name)
 	if err != nil {
 		return nil, fmt.Errorf("reading PersistentVolumeClaim %s: %w", name, err)
 	}
