@@ -70,6 +70,8 @@ func sameForBalancer(a, b *v1.Service) bool {
 		slices.Equal(a.Spec.ExternalIPs, b.Spec.ExternalIPs) &&
 		a.Spec.ExternalTrafficPolicy == b.Spec.ExternalTrafficPolicy &&
 		a.Spec.HealthCheckNodePort == b.Spec.HealthCheckNodePort &&
+		ptr.Equal(a.Spec.AllocateLoadBalancerNodePorts, b.Spec.AllocateLoadBalancerNodePorts) &&
+		ptr.Equal(a.Spec.IPFamilyPolicy, b.Spec.IPFamilyPolicy) &&
 		slices.Equal(a.Spec.IPFamilies, b.Spec.IPFamilies)
 }
 
