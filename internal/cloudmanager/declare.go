@@ -103,3 +103,14 @@ func stockFlags() *pflag.FlagSet {
 	}
 	return all
 }
+
+// lendFlag returns a reader of one of a loop's flags, since only one loop can declare it.
+func lendFlag(owner *manager.Controller, name string) func() string {
+	declare := owner.Flags
+	var flag *pflag.Flag
+	owner.Flags = func(fs *pflag.FlagSet) {
+		declare(fs)
+		flag = fs.Lookup(name)
+	}
+	return func() string { return flag.Value.String() }
+}

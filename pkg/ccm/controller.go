@@ -21,7 +21,8 @@ import (
 // Controller declares a vendor's own loop. Its flag help, its role and its health
 // checks all derive from this.
 type Controller struct {
-	// Name is used in --controllers, health checks and logs.
+	// Name is used in --controllers, health checks and logs. It must suit a service account.
+	// No other controller of the binary may have it, or any of the Aliases.
 	Name string
 	// Aliases are further names for --controllers. The first labels metrics.
 	Aliases []string
@@ -36,7 +37,8 @@ type Controller struct {
 	OffByDefault bool
 
 	// Watches are the resources that the loop reads through Loop.Informers, which
-	// list and watch as the process itself.
+	// list and watch as the process itself. They must be built into Kubernetes: for a custom
+	// resource, see [Watch].
 	Watches []schema.GroupVersionResource
 	// Rules cover every request that the loop makes through Loop.Client.
 	Rules []rbacv1.PolicyRule
@@ -46,8 +48,8 @@ type Controller struct {
 	// Validate checks them at start-up, if the loop is selected. It may be nil.
 	Validate func() error
 	// Setup runs once the process leads, before any cache has loaded. It adds handlers and
-	// workers to the loop, and makes no request. An error stops the process, unless it
-	// comes from [Skip].
+	// workers to the loop, and waits for no request. Its context ends when the loops stop.
+	// An error stops the process, unless it comes from [Skip].
 	Setup func(context.Context, *Loop) error
 }
 
@@ -68,8 +70,8 @@ func (c Controller) declare() manager.Controller {
 // apply to this cluster. The reason is logged.
 func Skip(reason string) error { return manager.Skip(reason) }
 
-// Loop is what a controller's Setup builds on. Nothing that it adds runs until
-// the caches in Controller.Watches have loaded.
+// Loop is what a controller's Setup builds on. Handlers, workers and the like may be added
+// only during Setup. No worker runs until the caches in Controller.Watches have loaded.
 type Loop struct {
 	// Client and Config act as the loop's service account.
 	Client kubernetes.Interface
@@ -87,6 +89,9 @@ type Loop struct {
 // an object that is new to the cache, and after is nil for one that is gone. An
 // object that was replaced by a namesake is reported as gone, then as new.
 // Changed must not block: it adds keys to workers.
+//
+// Call it during Setup. The informer may be the vendor's own, built from Loop.Config and covered
+// by Controller.Rules. The loop waits for it to load, so start it in Setup and not in OnStart.
 func Watch[T metav1.Object](loop *Loop, informer cache.SharedIndexInformer, changed func(before, after T)) {
 	manager.Watch(loop.loop, informer, changed)
 }
@@ -95,14 +100,14 @@ func Watch[T metav1.Object](loop *Loop, informer cache.SharedIndexInformer, chan
 // error stops the process.
 func (l *Loop) OnStart(start func(context.Context) error) { l.loop.OnStart(start) }
 
-// Every calls tick once a period, the first time one period after the start. Each
-// period is up to a tenth shorter, so that loops and clusters drift apart.
+// Every calls tick once a period, which must be positive, the first time one period after the
+// start. Each period is up to a tenth shorter, so that loops and clusters drift apart.
 // Tick must not block: it adds keys to workers.
 func (l *Loop) Every(period time.Duration, tick func()) { l.loop.Every(period, tick) }
 
 // Wrote takes the object that a successful write returned, during a sync. That
 // key is not synced again until the cache holds the write, so a sync never acts
-// on a state older than its own last. Kinds that the loop does not watch are ignored.
+// on a state older than its own last. Kinds that are not in Controller.Watches are ignored.
 func (l *Loop) Wrote(ctx context.Context, object interface {
 	runtime.Object
 	metav1.Object
