@@ -75,6 +75,8 @@ func trials() []trial {
 		{"LoadBalancerPlanner/Agreement", "PlanLoadBalancer overlooks backends", "for a Node that joined, PlanLoadBalancer lists no change"},
 		{"LoadBalancerPlanner/Agreement", "PlanLoadBalancer is never content", "still lists"},
 		{"LoadBalancerPlanner/Drift", "PlanLoadBalancer overlooks drift", "lists no change"},
+		{"LoadBalancerPlanner/Status", "GetLoadBalancer gives no status", "and GetLoadBalancer gives []"},
+		{"LoadBalancerPlanner/Status", "GetLoadBalancer gives another mode", `"ipMode":"Proxy"`},
 		{"LoadBalancerPlanner/Arguments", "PlanLoadBalancer changes a Node", "changed its arguments"},
 
 		{"Volumes/Request", "CreateVolume rounds down", "bytes for a request of"},
@@ -102,6 +104,7 @@ func trials() []trial {
 
 		{"Inventory/Balancers", "ListOwned omits the owner's UID", "after EnsureLoadBalancer, ListOwned shows"},
 		{"Inventory/Disks", "ListOwned omits attachments", "after AttachVolume"},
+		{"Inventory/Complete", "ListOwned reads one page", "ListOwned leaves out the"},
 		{"Inventory/Retained", "RetainVolume does nothing", "after RetainVolume"},
 		{"Inventory/Foreign", "ListOwned trusts the cluster's tag", "before anything was made"},
 		{"Inventory/Foreign", "ListOwned ignores the cluster's UID", "another UID"},

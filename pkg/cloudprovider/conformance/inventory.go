@@ -3,8 +3,11 @@ package conformance
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
+	"strings"
 
+	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/uuid"
 
@@ -30,19 +33,20 @@ func (s *scene) retainVolume(c *claim) call {
 	}}
 }
 
-// furnish makes a balancer and a disk, as far as the provider has them.
-func (s *scene) furnish() (disk *claim) {
+// furnish makes a balancer and a disk. Either is nil if the provider has no such thing.
+func (s *scene) furnish() (service *v1.Service, disk *claim) {
 	if hasBalancers(s.provider) {
-		s.must(s.ensureBalancer(s.newService(), s.nodes(1)))
+		service = s.newService()
+		s.must(s.ensureBalancer(service, s.nodes(1)))
 	}
 	if offers[cloudprovider.Volumes](s.provider) {
-		return s.newDisk()
+		disk = s.newDisk()
 	}
-	return nil
+	return service, disk
 }
 
 func inventoryStory(s *scene, _ int) []call {
-	if disk := s.furnish(); disk != nil {
+	if _, disk := s.furnish(); disk != nil {
 		return []call{s.listOwned(), s.retainVolume(disk)}
 	}
 	return []call{s.listOwned()}
@@ -58,6 +62,9 @@ func inventoryChecks() capability {
 	}, {
 		name: "Disks", applies: hasVolumes, run: diskIsOwned,
 		harm: "A disk in use would be taken for an orphan or for detached, or a real orphan would never be reported.",
+	}, {
+		name: "Complete", run: everythingIsOwned,
+		harm: "Some orphans would never be reported, and a teardown would leave them running and billed.",
 	}, {
 		name: "Retained", applies: hasVolumes,
 		harm: "A disk that an admin chose to keep would be deleted as an orphan.",
@@ -130,6 +137,27 @@ func diskIsOwned(s *scene) {
 	s.mustOwnOnly("after AttachVolume", want)
 	s.tell([]call{s.detachVolume(c, node), s.deleteVolume(c)})
 	s.mustOwnNothing("DeleteVolume")
+}
+
+// everythingIsOwned makes several of each kind, so that they share a list and may share a balancer.
+func everythingIsOwned(s *scene) {
+	made := map[types.UID]string{}
+	for range 3 {
+		service, disk := s.furnish()
+		if service != nil {
+			made[service.UID] = "the balancer of Service " + service.Name
+		}
+		if disk != nil {
+			made[disk.request.ClaimUID] = "the disk of claim " + disk.request.Claim.Name
+		}
+	}
+	s.restart()
+	for _, o := range s.owned() {
+		delete(made, o.OwnerUID)
+	}
+	if len(made) > 0 {
+		failf("ListOwned leaves out %s", strings.Join(slices.Sorted(maps.Values(made)), ", and "))
+	}
 }
 
 func orphanIsDeletedByUID(s *scene) {

@@ -112,8 +112,12 @@ func (p *memoryProvider) EnsureLoadBalancer(ctx context.Context, _ string, servi
 		case r.is("moves the address"):
 			address += wanted[r.piece("listeners", service)].Value
 		}
-		return &v1.LoadBalancerStatus{Ingress: []v1.LoadBalancerIngress{{Hostname: address}}}, nil
+		return statusAt(address), nil
 	})
+}
+
+func statusAt(hostname string) *v1.LoadBalancerStatus {
+	return &v1.LoadBalancerStatus{Ingress: []v1.LoadBalancerIngress{{Hostname: hostname}, {IP: "192.0.2.1"}}}
 }
 
 func (p *memoryProvider) PlanLoadBalancer(ctx context.Context, _ string, service *v1.Service, nodes []*v1.Node) ([]cloudprovider.Change, error) {
@@ -144,15 +148,26 @@ func (p *memoryProvider) UpdateLoadBalancer(ctx context.Context, _ string, servi
 }
 
 func (p *memoryProvider) GetLoadBalancer(ctx context.Context, _ string, service *v1.Service) (*v1.LoadBalancerStatus, bool, error) {
-	exists, err := serve(ctx, p, "GetLoadBalancer", func(r request) (bool, error) {
+	status, err := serve(ctx, p, "GetLoadBalancer", func(r request) (*v1.LoadBalancerStatus, error) {
 		all, err := r.read()
-		_, exists := all[r.piece("address", service)]
-		if !exists && r.is("fails on what is gone") {
-			err = errors.New("no such balancer")
+		address := r.piece("address", service)
+		if _, exists := all[address]; !exists && r.is("fails on what is gone") {
+			return nil, errors.New("no such balancer")
+		} else if !exists {
+			return nil, err
 		}
-		return exists, err
+		// Neither another order nor the default mode is a difference.
+		status := statusAt(address)
+		slices.Reverse(status.Ingress)
+		status.Ingress[0].IPMode = new(v1.LoadBalancerIPModeVIP)
+		if r.is("gives another mode") {
+			status.Ingress[0].IPMode = new(v1.LoadBalancerIPModeProxy)
+		} else if r.is("gives no status") {
+			status.Ingress = nil
+		}
+		return status, nil
 	})
-	return nil, exists, err
+	return status, status != nil, err
 }
 
 func (p *memoryProvider) EnsureLoadBalancerDeleted(ctx context.Context, _ string, service *v1.Service) error {

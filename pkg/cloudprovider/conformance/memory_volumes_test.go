@@ -137,6 +137,9 @@ func (p *memoryProvider) ListOwned(ctx context.Context, _ string) ([]cloudprovid
 				if found.Holder != "" && !r.is("omits attachments") {
 					o.AttachedTo = []string{"memory://" + found.Holder}
 				}
+				if len(owned) == 4 && r.is("reads one page") {
+					continue
+				}
 				if r.is("omits the owner's UID") {
 					o.OwnerUID = ""
 				}

@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -58,6 +59,9 @@ func plannerChecks() capability {
 			s.restart()
 			s.mustForetell("a balancer that has drifted", service, s.nodes(1))
 		},
+	}, {
+		name: "Status", run: readGivesTheWholeStatus,
+		harm: "The plan command would show a change of a Service's addresses that will not be made, or hide one that will.",
 	}, tale.arguments(), tale.readOnly()}, tale.callChecks("While the cloud's API fails, the plan command would show a false plan as certain.")...)}
 }
 
@@ -78,4 +82,31 @@ func (s *scene) mustBeAtRest(after string, service *v1.Service, nodes []*v1.Node
 		failf("after %s, PlanLoadBalancer still lists %q", after, plan)
 	}
 	s.mustLeave("after an empty plan, EnsureLoadBalancer", func() { s.must(s.ensureBalancer(service, nodes)) })
+}
+
+func readGivesTheWholeStatus(s *scene) {
+	service := s.newService()
+	s.must(s.ensureBalancer(service, s.nodes(1)))
+	ensured, _ := s.statuses.Load(service.UID)
+	s.restart()
+	got := ask[*v1.LoadBalancerStatus](s, read("GetLoadBalancer", func(ctx context.Context) (any, error) {
+		defer s.lendStatus(service)()
+		status, _, err := s.balancers().GetLoadBalancer(ctx, s.ClusterName, service)
+		return status, err
+	}))
+	if got, want := entriesOf(got), entriesOf(ensured.(*v1.LoadBalancerStatus)); !slices.Equal(got, want) {
+		failf("EnsureLoadBalancer gives the status %s\nand GetLoadBalancer gives %s", want, got)
+	}
+}
+
+// entriesOf leaves out the order, and has the mode that the API server fills in.
+func entriesOf(status *v1.LoadBalancerStatus) (entries []string) {
+	for _, ingress := range cmp.Or(status, &v1.LoadBalancerStatus{}).Ingress {
+		if ingress.IP != "" && ingress.IPMode == nil {
+			ingress.IPMode = new(v1.LoadBalancerIPModeVIP)
+		}
+		entries = append(entries, text(ingress))
+	}
+	slices.Sort(entries)
+	return entries
 }
