@@ -36,6 +36,8 @@ type flight[T any] struct {
 	done    chan struct{}
 	value   T
 	err     error
+	// deserted is true if the read failed only because its caller ran out of time.
+	deserted bool
 }
 
 // NewReader returns a Reader that never runs fetch twice at once.
@@ -54,7 +56,8 @@ func (r *Reader[T]) Cached(since time.Time) (value T, ok bool) {
 }
 
 // Since returns the result of a read that began no earlier than since, which must
-// not lie in the future. A failure goes to all who waited for that read.
+// not lie in the future. A failure goes to all who waited for that read, but if the
+// caller that began it gives up, another begins again.
 func (r *Reader[T]) Since(ctx context.Context, since time.Time) (T, error) {
 	for {
 		f, mine := r.join(since)
@@ -66,6 +69,9 @@ func (r *Reader[T]) Since(ctx context.Context, since time.Time) (T, error) {
 			var none T
 			return none, ctx.Err()
 		case <-f.done:
+		}
+		if f.deserted && !mine {
+			continue
 		}
 		if f.err != nil || !f.started.Before(since) {
 			return f.value, f.err
@@ -99,8 +105,10 @@ func (r *Reader[T]) run(ctx context.Context, f *flight[T]) {
 		r.current = nil
 		close(f.done)
 	}()
-	if r.pace.Wait(ctx) == nil {
-		f.started = time.Now()
-		f.value, f.err = r.fetch(ctx)
+	if f.deserted = r.pace.Wait(ctx) != nil; f.deserted {
+		return
 	}
+	f.started = time.Now()
+	f.value, f.err = r.fetch(ctx)
+	f.deserted = f.err != nil && ctx.Err() != nil
 }

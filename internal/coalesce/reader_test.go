@@ -58,3 +58,29 @@ func TestAFailureIsSharedAndNotKept(t *testing.T) {
 		}
 	})
 }
+
+func TestACallerThatGivesUpFailsNoOther(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		reader := NewReader(func(ctx context.Context) (string, error) {
+			select {
+			case <-ctx.Done():
+				return "", ctx.Err()
+			case <-time.After(time.Second):
+				return "read", nil
+			}
+		})
+		hasty, cancel := context.WithTimeout(t.Context(), time.Millisecond)
+		defer cancel()
+		var callers sync.WaitGroup
+		callers.Go(func() {
+			if _, err := reader.Since(hasty, time.Time{}); !errors.Is(err, context.DeadlineExceeded) {
+				t.Errorf("the hasty caller got %v", err)
+			}
+		})
+		synctest.Wait()
+		if got, err := reader.Since(t.Context(), time.Time{}); got != "read" || err != nil {
+			t.Errorf("the patient caller got %q, %v", got, err)
+		}
+		callers.Wait()
+	})
+}
