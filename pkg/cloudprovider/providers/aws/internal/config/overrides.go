@@ -141,8 +141,8 @@ func (r *reader) override(b *block) []override {
 // publicURL drops the parts that may hold a secret. The SDK would send none of them.
 func publicURL(text string) (string, bool) {
 	u, err := url.Parse(text)
-	// An @ in the path is the end of a password that has a slash.
-	if err != nil || u.Scheme != "https" && u.Scheme != "http" || u.Hostname() == "" || strings.Contains(u.Path, "@") {
+	// An @ after the host is the end of a password that has a /, ? or #.
+	if err != nil || u.Scheme != "https" && u.Scheme != "http" || u.Hostname() == "" || strings.Contains(u.Path+u.RawQuery+u.Fragment, "@") {
 		return "", false
 	}
 	return (&url.URL{Scheme: u.Scheme, Host: u.Host, Path: u.Path, RawPath: u.RawPath}).String(), true
