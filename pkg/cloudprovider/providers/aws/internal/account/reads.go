@@ -2,6 +2,7 @@ package account
 
 import (
 	"context"
+	"errors"
 
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 )
@@ -20,15 +21,32 @@ type Paginator[Page, Options any] interface {
 	NextPage(context.Context, ...func(*Options)) (Page, error)
 }
 
-// All reads every page. It returns nothing if one fails, since part of a list misleads.
-func All[Page, Options, Item any](ctx context.Context, pages Paginator[Page, Options], items func(Page) []Item) ([]Item, error) {
-	var all []Item
+// ErrEmptyReply stands for a success that lacks what every true answer has.
+var ErrEmptyReply = errors.New("the reply from AWS has no content: check the endpoint and any proxy before it")
+
+// Each visits the items of every page. A true answer ends with a list, if only an empty one,
+// so a last page that has none is an ErrEmptyReply.
+func Each[Page, Options, Item any](ctx context.Context, pages Paginator[Page, Options], items func(Page) []Item, visit func(*Item)) error {
 	for pages.HasMorePages() {
 		page, err := pages.NextPage(ctx)
 		if err != nil {
-			return nil, err
+			return err
 		}
-		all = append(all, items(page)...)
+		listed := items(page)
+		if listed == nil && !pages.HasMorePages() {
+			return ErrEmptyReply
+		}
+		for i := range listed {
+			visit(&listed[i])
+		}
+	}
+	return nil
+}
+
+// All collects what Each visits. It returns nothing if that fails, since part of a list misleads.
+func All[Page, Options, Item any](ctx context.Context, pages Paginator[Page, Options], items func(Page) []Item) (all []Item, err error) {
+	if err := Each(ctx, pages, items, func(item *Item) { all = append(all, *item) }); err != nil {
+		return nil, err
 	}
 	return all, nil
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/annotation"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/instances"
+	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/providerid"
 )
 
 // instanceAge lets the syncs of all Services share one read of the instances.
@@ -34,7 +35,7 @@ func (b *Balancers) observeBackends(ctx context.Context, nodes []*v1.Node, label
 	found := backends{wanted: sets.New[string]()}
 	found.filteredOut = len(nodes) > 0 && !slices.ContainsFunc(nodes, func(node *v1.Node) bool { return hasLabels(node, labels) })
 	for _, node := range nodes {
-		if id, ok := instances.ID(node.Spec.ProviderID); ok && (found.filteredOut || hasLabels(node, labels)) {
+		if id, ok := providerid.Instance(node.Spec.ProviderID); ok && (found.filteredOut || hasLabels(node, labels)) {
 			found.wanted.Insert(id)
 		}
 	}

@@ -1,7 +1,6 @@
 package balancer
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,19 +10,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	elb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancing"
 	elbtypes "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancing/types"
-	"k8s.io/utils/ptr"
 
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/annotation"
-)
-
-const defaultIdleTimeout = 60
-
-// A classic balancer's attributes, as plans name them.
-const (
-	accessLog          = "access log"
-	connectionDraining = "connection draining"
-	idleTimeout        = "idle timeout"
-	crossZone          = "cross-zone balancing"
 )
 
 func (d *decider) decideClassic() error {
@@ -194,40 +182,4 @@ func (d *decider) setClassicProbe(settings *annotation.Settings, seen *elbtypes.
 			Target: &target, Interval: &p.Interval, Timeout: &p.Timeout, HealthyThreshold: &p.Healthy, UnhealthyThreshold: &p.Unhealthy,
 		}}))
 	})
-}
-
-// setClassicAttributes sends only those that differ. What AWS does not report is at its default.
-func (d *decider) setClassicAttributes() {
-	var (
-		wanted   elbtypes.LoadBalancerAttributes
-		names    []string
-		seen     = d.seen.classicAttributes
-		log      = ptr.Deref(seen.AccessLog, elbtypes.AccessLog{})
-		draining = ptr.Deref(seen.ConnectionDraining, elbtypes.ConnectionDraining{})
-		idle     = ptr.Deref(ptr.Deref(seen.ConnectionSettings, elbtypes.ConnectionSettings{}).IdleTimeout, defaultIdleTimeout)
-	)
-	differs := func(annotated int32, seen *int32) bool { return annotated != 0 && annotated != aws.ToInt32(seen) }
-	if logging := d.AccessLog && d.LogBucket != ""; logging != log.Enabled && d.AccessLog == logging ||
-		logging && (aws.ToString(log.S3BucketName) != d.LogBucket || aws.ToString(log.S3BucketPrefix) != d.LogPrefix || differs(d.LogInterval, log.EmitInterval)) {
-		names, wanted.AccessLog = append(names, accessLog), &elbtypes.AccessLog{Enabled: logging}
-		if logging {
-			wanted.AccessLog.S3BucketName, wanted.AccessLog.S3BucketPrefix, wanted.AccessLog.EmitInterval = &d.LogBucket, &d.LogPrefix, orNil(d.LogInterval)
-		}
-	}
-	if d.Draining != draining.Enabled || d.Draining && differs(d.DrainTimeout, draining.Timeout) {
-		names, wanted.ConnectionDraining = append(names, connectionDraining), &elbtypes.ConnectionDraining{Enabled: d.Draining, Timeout: orNil(d.DrainTimeout)}
-	}
-	if timeout := cmp.Or(d.IdleTimeout, defaultIdleTimeout); timeout != idle {
-		names, wanted.ConnectionSettings = append(names, idleTimeout), &elbtypes.ConnectionSettings{IdleTimeout: &timeout}
-	}
-	if d.CrossZone != ptr.Deref(seen.CrossZoneLoadBalancing, elbtypes.CrossZoneLoadBalancing{}).Enabled {
-		names, wanted.CrossZoneLoadBalancing = append(names, crossZone), &elbtypes.CrossZoneLoadBalancing{Enabled: d.CrossZone}
-	}
-	if len(names) > 0 {
-		s := step{Summary: "set the balancer's " + brief(names)}
-		s.Old, s.New = classicAttributesText(seen, names), classicAttributesText(wanted, names)
-		d.add(s, func(ctx context.Context, r *run) error {
-			return errOf(r.Classic.ModifyLoadBalancerAttributes(ctx, &elb.ModifyLoadBalancerAttributesInput{LoadBalancerName: &d.name, LoadBalancerAttributes: &wanted}))
-		})
-	}
 }

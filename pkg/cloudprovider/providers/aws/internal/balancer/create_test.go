@@ -13,7 +13,9 @@ import (
 	v1 "k8s.io/api/core/v1"
 	upstream "k8s.io/cloud-provider"
 
+	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/annotation"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/awstest"
+	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/config"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/iam"
 )
 
@@ -286,5 +288,19 @@ func TestAServiceForAnotherControllerIsLeftAlone(t *testing.T) {
 			}
 		})
 		s.wantNoNotice()
+	}
+}
+
+func TestSourceRangesThatATemplateLeftEmptyMakeNoOpenBalancer(t *testing.T) {
+	empty := annotate(v1.AnnotationLoadBalancerSourceRangesKey, " ")
+	r := newRequest(owner{}, config.Balancers{}, webService(empty))
+	if err := admit(r, nil); err == nil || !saysAll(err.Error(), []string{v1.AnnotationLoadBalancerSourceRangesKey, "remove"}) {
+		t.Errorf("a new balancer gets %v", err)
+	}
+	if err := admit(r, &balancer{kind: annotation.Classic}); err != nil {
+		t.Errorf("one that exists gets %v", err)
+	}
+	if err := admit(newRequest(owner{}, config.Balancers{}, webService(empty, from("192.0.2.0/24"))), nil); err != nil {
+		t.Errorf("one with ranges in its spec gets %v", err)
 	}
 }

@@ -144,6 +144,31 @@ func TestAnEmptyReplyDestroysNothing(t *testing.T) {
 	})
 }
 
+// Once the balancer is gone, nothing but the list of target groups tells of those that are left.
+func TestAnEmptyListOfTargetGroupsEndsNoDeletion(t *testing.T) {
+	s := newScene(t)
+	service := webService(nlb)
+	s.ensure(service)
+	for _, step := range []struct {
+		action string
+		fault  awstest.Fault
+	}{{"elbv2:DeleteTargetGroup", awstest.Fault{}}, {"elbv2:DescribeTargetGroups", awstest.Fault{Empty: true}}} {
+		s.Inject(func(call awstest.Call) *awstest.Fault {
+			if call.Action == step.action {
+				return &step.fault
+			}
+			return nil
+		})
+		s.restart(s.lines...)
+		if s.tryDelete(service) == nil {
+			t.Fatalf("the deletion ended, and left %q", s.picture())
+		}
+	}
+	s.Inject(nil)
+	s.delete(service)
+	s.wantNothingLeft()
+}
+
 func TestAGroupInUseHoldsTheDeletionAndIsListedUntilItIsGone(t *testing.T) {
 	s := newScene(t)
 	service := webService()

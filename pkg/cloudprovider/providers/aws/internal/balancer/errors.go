@@ -7,9 +7,6 @@ import (
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/account"
 )
 
-// errEmptyReply stands for a success that lacks what every true answer has.
-var errEmptyReply = errors.New("AWS sent an empty reply")
-
 // refused reports whether AWS answered that it did not carry a call out.
 func refused(err error) bool {
 	var reply interface{ HTTPStatusCode() int }

@@ -6,11 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/aws/aws-sdk-go-v2/aws"
-	elbtypes "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancing/types"
 	elbv2types "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/utils/ptr"
 
 	"github.com/tropopause/tropopause/internal/phrase"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/annotation"
@@ -150,27 +147,4 @@ func probeText(p annotation.Probe) string {
 
 func checkText(target string, interval, timeout, healthy, unhealthy int32) string {
 	return fmt.Sprintf("%s every %ds within %ds, up after %d, down after %d", target, interval, timeout, healthy, unhealthy)
-}
-
-func classicAttributesText(a elbtypes.LoadBalancerAttributes, names []string) string {
-	values := map[string]string{
-		accessLog: "off", connectionDraining: "off", crossZone: "off",
-		idleTimeout: fmt.Sprintf("%ds", ptr.Deref(ptr.Deref(a.ConnectionSettings, elbtypes.ConnectionSettings{}).IdleTimeout, defaultIdleTimeout)),
-	}
-	if log := a.AccessLog; log != nil && log.Enabled {
-		values[accessLog] = fmt.Sprintf("s3://%s/%s", aws.ToString(log.S3BucketName), aws.ToString(log.S3BucketPrefix))
-		if log.EmitInterval != nil {
-			values[accessLog] += fmt.Sprintf(" every %dm", *log.EmitInterval)
-		}
-	}
-	if draining := a.ConnectionDraining; draining != nil && draining.Enabled {
-		values[connectionDraining] = "on"
-		if draining.Timeout != nil {
-			values[connectionDraining] = fmt.Sprintf("%ds", *draining.Timeout)
-		}
-	}
-	if a.CrossZoneLoadBalancing != nil && a.CrossZoneLoadBalancing.Enabled {
-		values[crossZone] = "on"
-	}
-	return pairsText(values, names)
 }

@@ -68,7 +68,7 @@ func (b *Balancers) observeClassic(ctx context.Context, r *request, o *observed)
 	}
 	reply, err := b.account.Classic.DescribeLoadBalancerAttributes(ctx, &elb.DescribeLoadBalancerAttributesInput{LoadBalancerName: &r.name})
 	if err == nil && reply.LoadBalancerAttributes == nil {
-		err = errEmptyReply
+		err = account.ErrEmptyReply
 	}
 	if err != nil {
 		return fmt.Errorf("reading the balancer's attributes: %w", err)
@@ -177,7 +177,7 @@ func (b *Balancers) observeLayout(ctx context.Context, subnets []subnet) (layout
 	l := layout{private: map[string]bool{}, edgeZones: map[string]bool{}}
 	zones, err := b.account.EC2.DescribeAvailabilityZones(ctx, &ec2.DescribeAvailabilityZonesInput{})
 	if err == nil && len(zones.AvailabilityZones) == 0 {
-		err = errEmptyReply
+		err = account.ErrEmptyReply
 	}
 	if err != nil {
 		return l, fmt.Errorf("listing zones: %w", err)
@@ -189,7 +189,7 @@ func (b *Balancers) observeLayout(ctx context.Context, subnets []subnet) (layout
 	pages := ec2.NewDescribeRouteTablesPaginator(b.account.EC2, &ec2.DescribeRouteTablesInput{Filters: b.inVPC(), MaxResults: new(routeTablePage)})
 	tables, err := account.All(ctx, pages, func(page *ec2.DescribeRouteTablesOutput) []ec2types.RouteTable { return page.RouteTables })
 	if err == nil && len(tables) == 0 {
-		err = errEmptyReply
+		err = account.ErrEmptyReply
 	}
 	if err != nil {
 		return l, fmt.Errorf("listing route tables: %w", err)

@@ -111,7 +111,7 @@ func (r *run) create(name string, call func() (id string, err error)) error {
 	case err != nil:
 		return err
 	case id == "":
-		return errEmptyReply
+		return account.ErrEmptyReply
 	}
 	r.ids[name] = id
 	return nil

@@ -11,7 +11,7 @@ import (
 )
 
 // chooseProbe fills the gaps in the annotations with the official defaults. For a classic
-// balancer with the Cluster policy it leaves the protocol to classicProbe.
+// balancer with the Cluster policy it leaves the protocol to setClassicProbe.
 func (r *request) chooseProbe(spec *v1.ServiceSpec) {
 	classic := r.Kind == annotation.Classic
 	given := r.Probe

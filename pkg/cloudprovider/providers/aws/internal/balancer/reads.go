@@ -10,6 +10,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	elb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancing"
+	elbtypes "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancing/types"
 	elbv2 "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
 	elbv2types "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
 	"k8s.io/utils/ptr"
@@ -31,31 +32,21 @@ func (b *Balancers) describe(ctx context.Context, kind annotation.Kind, names ..
 	if len(names) == 0 {
 		pageSize = new(elbPage)
 	}
-	// A true answer has a list, if only an empty one.
-	hollow := false
 	if kind == annotation.Classic {
 		pages := elb.NewDescribeLoadBalancersPaginator(b.account.Classic, &elb.DescribeLoadBalancersInput{LoadBalancerNames: names, PageSize: pageSize})
-		found, err = account.All(ctx, pages, func(page *elb.DescribeLoadBalancersOutput) (listed []*balancer) {
-			hollow = hollow || page.LoadBalancerDescriptions == nil
-			for _, d := range page.LoadBalancerDescriptions {
-				listed = append(listed, classicBalancer(d))
-			}
-			return listed
-		})
+		err = account.Each(ctx, pages, func(page *elb.DescribeLoadBalancersOutput) []elbtypes.LoadBalancerDescription {
+			return page.LoadBalancerDescriptions
+		},
+			func(d *elbtypes.LoadBalancerDescription) { found = append(found, classicBalancer(*d)) })
 	} else {
 		pages := elbv2.NewDescribeLoadBalancersPaginator(b.account.Network, &elbv2.DescribeLoadBalancersInput{Names: names, PageSize: pageSize})
-		found, err = account.All(ctx, pages, func(page *elbv2.DescribeLoadBalancersOutput) (listed []*balancer) {
-			hollow = hollow || page.LoadBalancers == nil
-			for _, d := range page.LoadBalancers {
-				listed = append(listed, networkBalancer(d))
-			}
-			return listed
-		})
+		err = account.Each(ctx, pages, func(page *elbv2.DescribeLoadBalancersOutput) []elbv2types.LoadBalancer { return page.LoadBalancers },
+			func(d *elbv2types.LoadBalancer) { found = append(found, networkBalancer(*d)) })
 	}
-	if err == nil && hollow {
-		return nil, errEmptyReply
+	if err != nil {
+		return nil, err
 	}
-	return found, err
+	return found, nil
 }
 
 // find returns nil only if AWS said that it has no such balancer.
@@ -64,7 +55,7 @@ func (b *Balancers) find(ctx context.Context, kind annotation.Kind, name string)
 	if account.Is(err, "LoadBalancerNotFound") {
 		return nil, nil
 	} else if err == nil && len(found) == 0 {
-		err = errEmptyReply
+		err = account.ErrEmptyReply
 	}
 	if err != nil {
 		return nil, fmt.Errorf("reading %s balancer %s: %w", kind, name, err)
@@ -191,7 +182,7 @@ func (b *Balancers) readTags(ctx context.Context, kind annotation.Kind, ids []st
 		if account.Off(err) {
 			return nil, nil
 		} else if err == nil && described == 0 {
-			err = errEmptyReply
+			err = account.ErrEmptyReply
 		}
 		if err != nil {
 			return nil, fmt.Errorf("reading tags: %w", err)

@@ -11,6 +11,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/tropopause/tropopause/internal/setting"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/annotation"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/config"
 )
@@ -111,8 +112,13 @@ func (r *request) hasUDP() bool {
 
 func (r *request) readRanges(service *v1.Service) {
 	field, texts := "spec.loadBalancerSourceRanges", service.Spec.LoadBalancerSourceRanges
-	if text := strings.TrimSpace(service.Annotations[v1.AnnotationLoadBalancerSourceRangesKey]); len(texts) == 0 && text != "" {
-		field, texts = v1.AnnotationLoadBalancerSourceRangesKey, strings.Split(text, ",")
+	switch text, annotated := service.Annotations[v1.AnnotationLoadBalancerSourceRangesKey]; {
+	case len(texts) > 0 || !annotated:
+	case strings.TrimSpace(text) == "":
+		// A template that was given no ranges leaves it so.
+		r.Report(setting.Doubt, "%s is empty, which lets everyone in: give ranges, or remove the annotation", v1.AnnotationLoadBalancerSourceRangesKey)
+	default:
+		field, texts = v1.AnnotationLoadBalancerSourceRangesKey, strings.Split(strings.TrimSpace(text), ",")
 	}
 	for i, text := range texts {
 		if parsed, err := netip.ParsePrefix(strings.TrimSpace(text)); err != nil {

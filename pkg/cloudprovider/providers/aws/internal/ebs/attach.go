@@ -11,6 +11,7 @@ import (
 	"github.com/tropopause/tropopause/pkg/cloudprovider"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/account"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/instances"
+	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/providerid"
 )
 
 const (
@@ -24,7 +25,7 @@ const (
 
 // AttachVolume ignores ReadOnly, which EBS lacks: the node mounts the disk that way.
 func (d *Disks) AttachVolume(ctx context.Context, wanted cloudprovider.VolumeAttachment) (map[string]string, error) {
-	instance, ok := instances.ID(wanted.ProviderID)
+	instance, ok := providerid.Instance(wanted.ProviderID)
 	if !ok {
 		return nil, account.Invalid("provider ID %q names no EC2 instance: run the pod on a Node that is one", wanted.ProviderID)
 	}

@@ -74,7 +74,7 @@ func (d *Disks) findNamed(ctx context.Context, name string, c *creation) (*cloud
 	if disks = slices.DeleteFunc(disks, (*disk).gone); len(disks) == 0 {
 		return nil, err
 	}
-	// A copy has its original's tags, and is younger.
+	// If reads once lagged so long that two were made, every call returns the older.
 	slices.SortFunc(disks, func(a, b *disk) int { return cmp.Or(a.created.Compare(b.created), cmp.Compare(a.id, b.id)) })
 	i := slices.IndexFunc(disks, func(v *disk) bool { return checkMade(d.account.Cluster, v) == nil })
 	if i < 0 {
@@ -124,7 +124,7 @@ func (d *Disks) create(ctx context.Context, request cloudprovider.VolumeRequest,
 		input.AvailabilityZone = &zone
 		var reply *ec2.CreateVolumeOutput
 		if reply, err = d.account.EC2.CreateVolume(ctx, input, once); err == nil && reply.VolumeId == nil {
-			err = errNoContent
+			err = account.ErrEmptyReply
 		}
 		if err == nil || account.Is(err, "IdempotentParameterMismatch") {
 			c.made = true

@@ -226,6 +226,20 @@ func TestTheDiskOfAnotherClusterIsLeftAloneEvenIfThatHasOurID(t *testing.T) {
 	ends(t, r.connect("").DeleteVolume(t.Context(), "", id), fails, "kube-system")
 }
 
+// A backup tool gives the disk that it restores the tags of the original.
+func TestACopyOfOurDiskIsUsedButNeverListedOrDeleted(t *testing.T) {
+	r := newRig(t)
+	id := r.made("db")
+	for _, origin := range []string{"<snapshotId>snap-1</snapshotId>", "<sourceVolumeId>vol-1</sourceVolumeId>"} {
+		r.TakeCalls()
+		r.show(`<snapshotId ?/>|<snapshotId></snapshotId>|</size>`, "${0}"+origin)
+		equal(t, "owned", nil, must(r.disks.ListOwnedVolumes(t.Context()))(t))
+		ends(t, r.delete(id), invalid, "is a copy", "Retain")
+		succeeds(t, r.expand(id, 10))
+		r.writes()
+	}
+}
+
 func TestOwnedDisksAreListedWithTheirClaimsHoldersAndMarks(t *testing.T) {
 	r := newRig(t)
 	r.PageSize(1)

@@ -9,13 +9,13 @@ import (
 
 	"github.com/tropopause/tropopause/pkg/cloudprovider"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/account"
-	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/instances"
+	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/providerid"
 )
 
 // DetachVolume never forces, and always names the instance.
 func (d *Disks) DetachVolume(ctx context.Context, unwanted cloudprovider.VolumeAttachment) error {
 	id := unwanted.VolumeID
-	instance, named := instances.ID(unwanted.ProviderID)
+	instance, named := providerid.Instance(unwanted.ProviderID)
 	if wellFormed := named && checkID(id) == nil; !wellFormed {
 		// AttachVolume refuses these, so there is nothing to undo.
 		return nil

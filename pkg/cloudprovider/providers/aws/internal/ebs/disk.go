@@ -25,6 +25,8 @@ type disk struct {
 	gib, iops int64
 	created   time.Time
 	tags      account.Tags
+	// copied is true of one that was made from a snapshot or another disk, and may have that one's tags.
+	copied bool
 	// attachments leaves out those that have ended.
 	attachments []attachment
 }
@@ -38,6 +40,7 @@ func newDisk(from *ec2types.Volume) *disk {
 	v := &disk{
 		id: aws.ToString(from.VolumeId), zone: aws.ToString(from.AvailabilityZone), kind: from.VolumeType, state: from.State,
 		gib: int64(aws.ToInt32(from.Size)), iops: int64(aws.ToInt32(from.Iops)), created: aws.ToTime(from.CreateTime), tags: account.TagsOf(from.Tags),
+		copied: aws.ToString(from.SnapshotId) != "" || aws.ToString(from.SourceVolumeId) != "",
 	}
 	for _, a := range from.Attachments {
 		if a.State != ec2types.VolumeAttachmentStateDetached {
@@ -75,20 +78,14 @@ func (d *Disks) describe(ctx context.Context, filters ...ec2types.Filter) ([]*di
 	var disks []*disk
 	// Pages can overlap while disks come and go.
 	seen := map[string]bool{"": true}
-	for pages.HasMorePages() {
-		page, err := pages.NextPage(ctx)
-		if err == nil && page.Volumes == nil && !pages.HasMorePages() {
-			err = errNoContent
+	err := account.Each(ctx, pages, func(page *ec2.DescribeVolumesOutput) []ec2types.Volume { return page.Volumes }, func(listed *ec2types.Volume) {
+		if v := newDisk(listed); !seen[v.id] {
+			seen[v.id] = true
+			disks = append(disks, v)
 		}
-		if err != nil {
-			return nil, fmt.Errorf("reading disks: %w", err)
-		}
-		for i := range page.Volumes {
-			if v := newDisk(&page.Volumes[i]); !seen[v.id] {
-				seen[v.id] = true
-				disks = append(disks, v)
-			}
-		}
+	})
+	if err != nil {
+		return nil, fmt.Errorf("reading disks: %w", err)
 	}
 	return disks, nil
 }

@@ -13,8 +13,6 @@ import (
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/account"
 )
 
-var errNoContent = errors.New("the reply from EC2 has no content: check the endpoint and any proxy before it")
-
 // once keeps the SDK from repeating a call. A second attempt could double the work, and
 // its refusal would hide that the first may have taken effect.
 func once(options *ec2.Options) { options.Retryer = aws.NopRetryer{} }

@@ -10,6 +10,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
+	"github.com/tropopause/tropopause/internal/storageclass"
 	"github.com/tropopause/tropopause/pkg/cloudprovider"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/account"
 )
@@ -28,7 +29,7 @@ func (d *Disks) ExpandVolume(ctx context.Context, _ string, expansion cloudprovi
 	if err != nil {
 		return 0, err
 	}
-	size := inGiB(expansion.Bytes)
+	size := storageclass.InGiB(expansion.Bytes)
 	input, err := planGrowth(v, latest, size, d.now())
 	switch {
 	case err != nil:
@@ -107,7 +108,7 @@ func (d *Disks) modify(ctx context.Context, input *ec2.ModifyVolumeInput) error 
 	reply, err := d.account.EC2.ModifyVolume(ctx, input, once)
 	switch id := *input.VolumeId; {
 	case err == nil && reply.VolumeModification == nil:
-		return errNoContent
+		return account.ErrEmptyReply
 	case err == nil:
 		return nil
 	case account.Is(err, "IncorrectModificationState"):

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
@@ -176,6 +177,7 @@ func TestLookupsThatComeTogetherShareCallsWithinTheFilterLimit(t *testing.T) {
 		synctest.Wait()
 		close(answer)
 		lookups.Wait()
+		<-time.After(time.Second) // The merger lingers for more lookups.
 		slices.Sort(sizes)
 		equal(t, "values in each call", []int{1, 5, account.MaxFilterValues}, sizes)
 	})

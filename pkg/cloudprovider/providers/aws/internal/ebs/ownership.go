@@ -12,7 +12,7 @@ import (
 
 	"github.com/tropopause/tropopause/pkg/cloudprovider"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/account"
-	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/instances"
+	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/providerid"
 )
 
 const (
@@ -58,13 +58,16 @@ func checkNotForeign(cluster account.Cluster, v *disk) error {
 	return nil
 }
 
-// checkMade refuses a disk that lacks the tags which CreateVolume gives.
+// checkMade refuses a disk that CreateVolume did not make: one that lacks its tags, or is a copy.
 func checkMade(cluster account.Cluster, v *disk) error {
 	if err := checkNotForeign(cluster, v); err != nil {
 		return err
 	}
 	if v.tags[driverTag] != Driver || v.tags[nameTag] == "" || !cluster.Uses(v.tags) {
 		return account.Invalid("disk %s lacks the tags that %s gives the disks of cluster %s, so it is left alone", v.id, Driver, cluster.ID)
+	}
+	if v.copied {
+		return account.Invalid("disk %s is a copy, and %s makes only empty disks, so it is left alone", v.id, Driver)
 	}
 	return nil
 }
@@ -92,7 +95,7 @@ func (d *Disks) ListOwnedVolumes(ctx context.Context) ([]cloudprovider.Owned, er
 		for _, a := range v.attachments {
 			if a.state != ec2types.VolumeAttachmentStateDetaching {
 				// A disk attaches only within its zone.
-				o.AttachedTo = append(o.AttachedTo, instances.ProviderID(v.zone, a.instance))
+				o.AttachedTo = append(o.AttachedTo, providerid.Of(v.zone, a.instance))
 			}
 		}
 		owned = append(owned, o)

@@ -1,16 +1,9 @@
 package ebs
 
 import (
-	"errors"
-	"fmt"
-	"maps"
-	"slices"
-	"strconv"
-	"strings"
-
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
-	"github.com/tropopause/tropopause/internal/suggest"
+	"github.com/tropopause/tropopause/internal/storageclass"
 )
 
 const tagParameter = "tagSpecification"
@@ -19,116 +12,67 @@ const tagParameter = "tagSpecification"
 type class struct {
 	kind                         ec2types.VolumeType
 	iops, iopsPerGiB, throughput int64
-	encrypted                    *bool
-	key                          string
-	raiseIOPS, keepRatio         *bool
+	raiseIOPS, keepRatio         bool
+	// encrypted is nil if it was not given.
+	encrypted *bool
+	key       string
 	// tags are KEY=TEMPLATE, by parameter.
 	tags map[string]string
 }
 
-// parameter declares one. The table in the manual is checked against these.
-type parameter struct {
-	name, initial, meaning string
-	set                    func(c *class, key, value string) error
-}
-
-func parameters() []parameter {
-	return []parameter{
-		{"type", "gp3", "One of the types below.", setKind},
-		{"iops", "", "For gp3, io1 and io2. The last two need this or `iopsPerGB`.",
-			func(c *class, _, value string) error { return setNumber(&c.iops, value) }},
-		{"iopsPerGB", "", "IOPS for each GiB, in place of `iops`. The product is capped at what the type allows.",
-			func(c *class, _, value string) error { return setNumber(&c.iopsPerGiB, value) }},
-		{"allowAutoIOPSPerGBIncrease", "false", "Raises IOPS that are too few to the type's least.",
-			func(c *class, _, value string) error { return setSwitch(&c.raiseIOPS, value) }},
-		{"allowAutoIOPSIncreaseOnModify", "false", "Keeps to `iopsPerGB` when the disk grows.",
-			func(c *class, _, value string) error { return setSwitch(&c.keepRatio, value) }},
-		{"throughput", "", "MiB/s, for gp3: 125 to 2000. EC2's default is 125.",
-			func(c *class, _, value string) error { return setNumber(&c.throughput, value) }},
-		{"encrypted", "false", "Encrypts the disk. An account that encrypts by default does so either way.",
-			func(c *class, _, value string) error { return setSwitch(&c.encrypted, value) }},
-		{"kmsKeyId", "", "The id, alias or ARN of the key. It implies `encrypted`.",
-			func(c *class, _, value string) error { c.key = value; return nil }},
-		{tagParameter, "", "A tag, as `KEY=VALUE`. Add any suffix to give several: `tagSpecification_1`.",
-			func(c *class, key, value string) error { c.tags[key] = value; return nil }},
+// parameters binds each to its field. The table in the manual is checked against these.
+func (c *class) parameters() []storageclass.Parameter {
+	var types []string
+	for _, l := range kinds() {
+		types = append(types, string(l.kind))
+	}
+	encrypted := storageclass.Value{Set: func(key, text string) error {
+		c.encrypted = new(bool)
+		return storageclass.Toggle(c.encrypted).Set(key, text)
+	}}
+	tag := storageclass.Value{Set: func(key, text string) error {
+		c.tags[key] = text
+		return nil
+	}}
+	return []storageclass.Parameter{
+		{Name: "type", Value: storageclass.Choice(&c.kind, types...), Default: "gp3", Meaning: "One of the types below."},
+		{Name: "iops", Value: storageclass.Number(&c.iops), Meaning: "For gp3, io1 and io2. The last two need this or `iopsPerGB`."},
+		{Name: "iopsPerGB", Value: storageclass.Number(&c.iopsPerGiB), Meaning: "IOPS for each GiB, in place of `iops`. The product is capped at what the type allows."},
+		{Name: "allowAutoIOPSPerGBIncrease", Value: storageclass.Toggle(&c.raiseIOPS), Default: "false", Meaning: "Raises IOPS that are too few to the type's least."},
+		{Name: "allowAutoIOPSIncreaseOnModify", Value: storageclass.Toggle(&c.keepRatio), Default: "false", Meaning: "Keeps to `iopsPerGB` when the disk grows."},
+		{Name: "throughput", Value: storageclass.Number(&c.throughput), Meaning: "MiB/s, for gp3: 125 to 2000. EC2's default is 125."},
+		{Name: "encrypted", Value: encrypted, Default: "false", Meaning: "Encrypts the disk. An account that encrypts by default does so either way."},
+		{Name: "kmsKeyId", Value: storageclass.Text(&c.key), Meaning: "The id, alias or ARN of the key. It implies `encrypted`."},
+		{Name: tagParameter + "*", Value: tag, Meaning: "A tag, as `KEY=VALUE`. Add any suffix to give several: `tagSpecification_1`."},
 	}
 }
 
-// insteadOf has the way forward for a parameter that only other EBS drivers take.
-func insteadOf(key string) string {
-	switch strings.ToLower(key) {
-	case "fstype":
-		return "use csi.storage.k8s.io/fstype"
-	case "zone", "zones":
-		return "use the StorageClass's allowedTopologies"
-	case "blocksize", "inodesize", "bytesperinode", "numberofinodes", "ext4bigalloc", "ext4clustersize", "ext4encryptionsupport":
-		return "remove it, since filesystems are made with their defaults"
-	case "volumeinitializationrate", "blockattachuntilinitialized":
-		return "remove it, since this driver makes only empty disks"
-	case "blockexpress":
-		return "remove it, since it has no effect"
-	}
-	return ""
+const (
+	useTopologies = "use the StorageClass's allowedTopologies"
+	noFormatting  = "remove it, since filesystems are made with their defaults"
+	onlyEmpty     = "remove it, since this driver makes only empty disks"
+)
+
+// unsupported are those that only other EBS drivers take.
+var unsupported = []storageclass.Unsupported{
+	{Name: "fsType", Fix: "use csi.storage.k8s.io/fstype"},
+	{Name: "zone", Fix: useTopologies},
+	{Name: "zones", Fix: useTopologies},
+	{Name: "blockSize", Fix: noFormatting},
+	{Name: "inodeSize", Fix: noFormatting},
+	{Name: "bytesPerInode", Fix: noFormatting},
+	{Name: "numberOfInodes", Fix: noFormatting},
+	{Name: "ext4BigAlloc", Fix: noFormatting},
+	{Name: "ext4ClusterSize", Fix: noFormatting},
+	{Name: "ext4EncryptionSupport", Fix: noFormatting},
+	{Name: "volumeInitializationRate", Fix: onlyEmpty},
+	{Name: "blockAttachUntilInitialized", Fix: onlyEmpty},
+	{Name: "blockExpress", Fix: "remove it, since it has no effect"},
 }
 
 // parseClass returns every mistake, and what it could read despite them.
 func parseClass(given map[string]string) (class, []error) {
 	c := class{kind: ec2types.VolumeTypeGp3, tags: map[string]string{}}
-	var problems []error
-	seen := map[string]string{}
-	for _, key := range slices.Sorted(maps.Keys(given)) {
-		folded := strings.ToLower(strings.TrimSpace(key))
-		err := c.set(folded, key, strings.TrimSpace(given[key]))
-		if earlier, repeated := seen[folded]; repeated {
-			err = fmt.Errorf("repeats %.80q: remove one", earlier)
-		}
-		if seen[folded] = key; err != nil {
-			problems = append(problems, fmt.Errorf("parameter %.80q %w", key, err))
-		}
-	}
+	problems := storageclass.Read(given, c.parameters(), unsupported)
 	return c, problems
-}
-
-func (c *class) set(folded, key, value string) error {
-	var names []string
-	for _, p := range parameters() {
-		if name := strings.ToLower(p.name); folded == name || p.name == tagParameter && strings.HasPrefix(folded, name) {
-			return p.set(c, key, value)
-		}
-		names = append(names, p.name)
-	}
-	if fix := insteadOf(folded); fix != "" {
-		return errors.New("is not supported: " + fix)
-	}
-	return errors.New("is unknown: " + suggest.Hint(key, names))
-}
-
-func setKind(c *class, _, value string) error {
-	c.kind = ec2types.VolumeType(strings.ToLower(value))
-	var names []string
-	for _, l := range kinds() {
-		if l.kind == c.kind {
-			return nil
-		}
-		names = append(names, string(l.kind))
-	}
-	return fmt.Errorf("is %.80q: use one of %s", value, strings.Join(names, ", "))
-}
-
-func setNumber(to *int64, value string) error {
-	n, err := strconv.ParseInt(value, 10, 32)
-	if err != nil || n <= 0 {
-		return fmt.Errorf("is %.80q: use a whole number above 0, with no unit", value)
-	}
-	*to = n
-	return nil
-}
-
-func setSwitch(to **bool, value string) error {
-	on, err := strconv.ParseBool(strings.ToLower(value))
-	if err != nil {
-		return fmt.Errorf("is %.80q: use true or false", value)
-	}
-	*to = &on
-	return nil
 }

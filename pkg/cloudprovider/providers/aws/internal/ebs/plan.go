@@ -7,13 +7,13 @@ import (
 	"maps"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/tropopause/tropopause/internal/storageclass"
 	"github.com/tropopause/tropopause/pkg/cloudprovider"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/account"
 )
@@ -51,9 +51,6 @@ func limitsOf(kind ec2types.VolumeType) (limits, bool) {
 // mostIOPS is for a disk of this size. Even the smallest may have the type's least.
 func (l limits) mostIOPS(size int64) int64 { return max(l.minIOPS, min(l.maxIOPS, l.iopsPerGiB*size)) }
 
-// inGiB rounds up.
-func inGiB(bytes int64) int64 { return bytes/gib + min(bytes%gib, 1) }
-
 // number leaves out a setting that is zero.
 func number(n int64) *int32 {
 	if n == 0 {
@@ -68,7 +65,7 @@ func planDisk(cluster account.Cluster, request cloudprovider.VolumeRequest) (*ec
 	c, problems := parseClass(request.Parameters)
 	// Advice that rests on a parameter which could not be read would mislead.
 	readable := len(problems) == 0
-	size := inGiB(request.Bytes)
+	size := storageclass.InGiB(request.Bytes)
 	input := &ec2.CreateVolumeInput{VolumeType: c.kind, Size: number(size), Throughput: number(c.throughput)}
 	if l, known := limitsOf(c.kind); known && readable {
 		iops, err := c.iopsFor(l, size)
@@ -86,16 +83,15 @@ func planDisk(cluster account.Cluster, request cloudprovider.VolumeRequest) (*ec
 	}
 
 	tags := ownTags(cluster, request)
-	if aws.ToBool(c.keepRatio) && c.iopsPerGiB > 0 {
+	if c.keepRatio && c.iopsPerGiB > 0 {
 		tags[iopsPerGiBTag] = strconv.FormatInt(c.iopsPerGiB, 10)
 	}
 	added, tagProblems := classTags(c.tags, request)
 	maps.Copy(tags, added)
 	input.TagSpecifications = []ec2types.TagSpecification{{ResourceType: ec2types.ResourceTypeVolume, Tags: tags.EC2()}}
 
-	problems = slices.Concat(problems, tagProblems, checkUse(request))
-	if problems = slices.DeleteFunc(problems, func(err error) bool { return err == nil }); len(problems) > 0 {
-		return nil, account.Invalid("%s", strings.ReplaceAll(errors.Join(problems...).Error(), "\n", "; "))
+	if err := storageclass.Join(slices.Concat(problems, tagProblems, checkUse(request))...); err != nil {
+		return nil, account.Invalid("%w", err)
 	}
 	return input, nil
 }
@@ -125,7 +121,7 @@ func checkUse(request cloudprovider.VolumeRequest) (problems []error) {
 // iopsFor returns zero to leave the choice to EC2.
 func (c class) iopsFor(l limits, size int64) (int64, error) {
 	switch given := c.iops > 0 || c.iopsPerGiB > 0; {
-	case aws.ToBool(c.keepRatio) && c.iopsPerGiB == 0:
+	case c.keepRatio && c.iopsPerGiB == 0:
 		return 0, errors.New("parameter allowAutoIOPSIncreaseOnModify needs iopsPerGB: add that, or remove it")
 	case !given && (l.kind == ec2types.VolumeTypeIo1 || l.kind == ec2types.VolumeTypeIo2):
 		return 0, fmt.Errorf("type %s needs IOPS: add the parameter iops or iopsPerGB", l.kind)
@@ -140,7 +136,7 @@ func (c class) iopsFor(l limits, size int64) (int64, error) {
 	switch iops := cmp.Or(c.iops, min(c.iopsPerGiB*size, most)); {
 	case iops > most:
 		return 0, fmt.Errorf("parameter iops is %d, but a %d GiB disk of type %s has at most %d: lower it, or ask for more storage", iops, size, l.kind, most)
-	case iops < l.minIOPS && !aws.ToBool(c.raiseIOPS):
+	case iops < l.minIOPS && !c.raiseIOPS:
 		return 0, fmt.Errorf("the disk would have %d IOPS, but type %s has at least %d: raise iops or iopsPerGB, or set allowAutoIOPSPerGBIncrease", iops, l.kind, l.minIOPS)
 	default:
 		return max(iops, l.minIOPS), nil

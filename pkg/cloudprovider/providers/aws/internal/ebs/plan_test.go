@@ -25,6 +25,7 @@ func TestParametersBecomeSettings(t *testing.T) {
 		"type: gp3":                                  "gp3 iops=0 encrypted=false",
 		"TYPE:  GP2 \n;Encrypted: True":              "gp2 iops=0 encrypted=true",
 		"iops: 3000;encrypted: false":                "gp3 iops=3000 encrypted=false",
+		"type: ;iops:  ;kmsKeyId: ":                  "gp3 iops=0 encrypted=false",
 		"kmskeyid: k":                                "gp3 iops=0 encrypted=true",
 		"type: io1;iopsPerGB: 20":                    "io1 iops=200 encrypted=false",
 		"type: io1;iopsPerGB: 2147483647":            "io1 iops=500 encrypted=false",
@@ -37,7 +38,7 @@ func TestParametersBecomeSettings(t *testing.T) {
 
 func TestABadParameterIsNamedWithItsFix(t *testing.T) {
 	for parameters, want := range map[string]string{
-		"encripted: true;iops: 3k;type: ssd":                `"encripted" is unknown: did you mean "encrypted"?;"iops" is "3k";use one of gp3`,
+		"encripted: true;iops: 3k;type: ssd":                `"encripted" is unknown: did you mean "encrypted"?;"iops" is "3k";use gp3 or gp2`,
 		"colour: red":                                       "use one of: type, iops",
 		"fsType: xfs;zones: a,b;inodeSize: 512":             "csi.storage.k8s.io/fstype;allowedTopologies;their defaults",
 		"Type: gp2;type: gp3":                               `"type" repeats "Type"`,
@@ -197,8 +198,8 @@ func TestADeviceNameIsNeverGivenTwice(t *testing.T) {
 
 func TestTheManualHasEveryParameterAndType(t *testing.T) {
 	var declared, types strings.Builder
-	for _, p := range parameters() {
-		fmt.Fprintf(&declared, "| `%s` | %s | %s |\n", p.name, p.initial, p.meaning)
+	for _, p := range new(class).parameters() {
+		fmt.Fprintf(&declared, "| `%s` | %s | %s |\n", p.Name, p.Default, p.Meaning)
 	}
 	for _, l := range kinds() {
 		iops := "Fixed by EC2"

@@ -2,7 +2,6 @@ package instances
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -14,6 +13,7 @@ import (
 
 	"github.com/tropopause/tropopause/internal/coalesce"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/account"
+	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/providerid"
 )
 
 const (
@@ -21,9 +21,6 @@ const (
 	// retention bounds the cache by the instances that were read lately.
 	retention = 15 * time.Minute
 )
-
-// errNoList tells a reply with no content from one with an empty list.
-var errNoList = errors.New("the reply from EC2 has no content: check the endpoint and any proxy before it")
 
 // Directory is how every part of the provider reads instances. It asks by filter, never
 // by a list of ids, which one unknown id would fail.
@@ -65,7 +62,7 @@ func NewDirectory(a *account.Account) *Directory {
 func (d *Directory) Get(ctx context.Context, maxAge time.Duration, ids ...string) (map[string]*Instance, error) {
 	found := make(map[string]*Instance, len(ids))
 	since := time.Now().Add(-maxAge)
-	missing := slices.DeleteFunc(d.recall(found, lookup{ids, since}), func(id string) bool { return !isInstanceID(id) })
+	missing := slices.DeleteFunc(d.recall(found, lookup{ids, since}), func(id string) bool { return !providerid.IsInstanceID(id) })
 	if len(missing) == 0 {
 		return found, nil
 	}
@@ -132,22 +129,16 @@ func (d *Directory) describe(ctx context.Context, filter string, values []string
 			Filters:    []ec2types.Filter{account.Filter(filter, chunk...)},
 			MaxResults: new(int32(pageSize)),
 		})
-		for pages.HasMorePages() {
-			page, err := pages.NextPage(ctx)
-			if err == nil && page.Reservations == nil && !pages.HasMorePages() {
-				err = errNoList
-			}
-			if err != nil {
-				return nil, fmt.Errorf("reading instances: %w", err)
-			}
-			for _, reservation := range page.Reservations {
-				for i := range reservation.Instances {
-					if instance := newInstance(&reservation.Instances[i]); !seen[instance.ID] {
-						seen[instance.ID] = true
-						instances = append(instances, instance)
-					}
+		err := account.Each(ctx, pages, func(page *ec2.DescribeInstancesOutput) []ec2types.Reservation { return page.Reservations }, func(r *ec2types.Reservation) {
+			for i := range r.Instances {
+				if instance := newInstance(&r.Instances[i]); !seen[instance.ID] {
+					seen[instance.ID] = true
+					instances = append(instances, instance)
 				}
 			}
+		})
+		if err != nil {
+			return nil, fmt.Errorf("reading instances: %w", err)
 		}
 	}
 	d.remember(began, nil, instances)

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/tropopause/tropopause/internal/looptest"
+	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/account"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/awstest"
 )
 
@@ -35,7 +36,7 @@ func TestOneUnknownIDDoesNotFailALookupOfManyPages(t *testing.T) {
 		}
 		return forward
 	})
-	if found, err := d.Get(t.Context(), 0, ids...); !errors.Is(err, errNoList) || found != nil {
+	if found, err := d.Get(t.Context(), 0, ids...); !errors.Is(err, account.ErrEmptyReply) || found != nil {
 		t.Errorf("with an empty second page, got %v, %v", found, err)
 	}
 }

@@ -12,6 +12,7 @@ import (
 	upstream "k8s.io/cloud-provider"
 
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/account"
+	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/providerid"
 )
 
 // All that EC2 shows of a Fargate Node is its network interface. That is presented here as
@@ -23,7 +24,7 @@ func newFargate(from *ec2types.NetworkInterface) *Instance {
 	}
 	ip := aws.ToString(from.PrivateIpAddress)
 	return &Instance{
-		ID:             fargatePrefix + ip,
+		ID:             providerid.FargatePrefix + ip,
 		Zone:           aws.ToString(from.AvailabilityZone),
 		State:          string(ec2types.InstanceStateNameRunning),
 		Interfaces:     []Interface{nic},
@@ -32,7 +33,9 @@ func newFargate(from *ec2types.NetworkInterface) *Instance {
 	}
 }
 
-func isFargate(instance *Instance) bool { return strings.HasPrefix(instance.ID, fargatePrefix) }
+func isFargate(instance *Instance) bool {
+	return strings.HasPrefix(instance.ID, providerid.FargatePrefix)
+}
 
 func (n *Nodes) fargateAt(ctx context.Context, ip string) (*Instance, error) {
 	found, err := n.fargate.Ask(ctx, []string{ip})
@@ -51,18 +54,15 @@ func (n *Nodes) serveFargate(ctx context.Context, ips [][]string) (map[string]*I
 				Filters:    []ec2types.Filter{account.Filter("vpc-id", n.account.VPC), account.Filter("private-ip-address", chunk...)},
 				MaxResults: new(int32(pageSize)),
 			})
-			for pages.HasMorePages() {
-				page, err := pages.NextPage(ctx)
-				if err != nil {
-					return err
-				}
-				if page.NetworkInterfaces == nil && !pages.HasMorePages() {
-					return errNoList
-				}
-				for _, nic := range page.NetworkInterfaces {
-					if attached(&nic) {
-						found[aws.ToString(nic.PrivateIpAddress)] = newFargate(&nic)
-					}
+			nics, err := account.All(ctx, pages, func(page *ec2.DescribeNetworkInterfacesOutput) []ec2types.NetworkInterface {
+				return page.NetworkInterfaces
+			})
+			if err != nil {
+				return err
+			}
+			for _, nic := range nics {
+				if attached(&nic) {
+					found[aws.ToString(nic.PrivateIpAddress)] = newFargate(&nic)
 				}
 			}
 		}

@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/tropopause/tropopause/pkg/cloudprovider"
+	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/providerid"
 )
 
 // WatchNodes lets lists cover the Nodes that the cluster's tag does not lead to, and those
@@ -56,7 +57,7 @@ func (n *Nodes) ListInstances(ctx context.Context) ([]cloudprovider.Instance, er
 			continue
 		}
 		// One entry has our form of the provider ID and the names. Each other form has its own.
-		standard := ProviderID(instance.Zone, instance.ID)
+		standard := providerid.Of(instance.Zone, instance.ID)
 		users := map[string]*v1.Node{standard: {}}
 		for _, node := range claims[instance.ID] {
 			if node.Spec.ProviderID != "" {
@@ -98,9 +99,9 @@ func claimsOf(nodes []*v1.Node) map[string][]*v1.Node {
 	for _, node := range nodes {
 		id, ok := idInName(node.Name)
 		if node.Spec.ProviderID != "" {
-			m, err := parseProviderID(node.Spec.ProviderID)
-			if id, ok = m.id, err == nil; m.fargateIP != "" {
-				id = fargatePrefix + m.fargateIP
+			m, err := providerid.Parse(node.Spec.ProviderID)
+			if id, ok = m.ID, err == nil; m.FargateIP != "" {
+				id = providerid.FargatePrefix + m.FargateIP
 			}
 		}
 		if ok {
@@ -149,10 +150,10 @@ func (n *Nodes) readOthers(ctx context.Context, claims map[string][]*v1.Node, ta
 	}
 	var ids, ips []string
 	for id := range wanted {
-		if isInstanceID(id) {
+		if providerid.IsInstanceID(id) {
 			ids = append(ids, id)
 		} else {
-			ips = append(ips, id[len(fargatePrefix):])
+			ips = append(ips, id[len(providerid.FargatePrefix):])
 		}
 	}
 	found, err := n.directory.Get(ctx, 0, ids...)

@@ -26,6 +26,7 @@ import (
 	"github.com/tropopause/tropopause/pkg/ccm"
 	"github.com/tropopause/tropopause/pkg/cloudprovider"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/awstest"
+	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/providerid"
 )
 
 // moto ends with the test binary.
@@ -213,7 +214,7 @@ func TestOnlyProofDeletesANode(t *testing.T) {
 	c.ailing("running", launched[1].ID)
 	c.ailing("stopped", "aws:////"+launched[2].ID)
 	c.ailing("terminated", "aws:///"+launched[3].ID)
-	c.ailing("vanished", ProviderID(c.Zones[0], unknownID))
+	c.ailing("vanished", providerid.Of(c.Zones[0], unknownID))
 
 	t.Run("in the wrong account", func(t *testing.T) {
 		wrong := cluster{newScene(t), c.kube}

@@ -8,18 +8,20 @@ import (
 
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	upstream "k8s.io/cloud-provider"
+
+	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/providerid"
 )
 
 // idInName reads a resource-based host name, in any domain or none.
 func idInName(nodeName string) (string, bool) {
 	label := firstLabel(nodeName)
-	return label, isInstanceID(label)
+	return label, providerid.IsInstanceID(label)
 }
 
 // dnsNames returns the private DNS names that any other Node name may stand for.
 // A kubelet often knows only the short host name, or has a domain from DHCP.
 func dnsNames(nodeName, region string) []string {
-	if _, ok := addressInName(nodeName); !ok {
+	if _, ok := providerid.AddressInName(nodeName); !ok {
 		return []string{nodeName}
 	}
 	domain := region + ".compute.internal"
@@ -69,4 +71,9 @@ func idList(instances []*Instance) string {
 		ids = append(ids, instance.ID)
 	}
 	return strings.Join(distinct(ids), ", ")
+}
+
+func firstLabel(name string) string {
+	label, _, _ := strings.Cut(name, ".")
+	return label
 }

@@ -1,3 +1,5 @@
+// Package instances reads EC2 instances in bulk, and answers what the loops ask about
+// Nodes: which instance, its state, addresses and labels. It also tags instances.
 package instances
 
 import (
@@ -19,6 +21,7 @@ import (
 	"github.com/tropopause/tropopause/pkg/cloudprovider"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/account"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/config"
+	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/providerid"
 )
 
 // Nodes answers the node, lifecycle and tagging loops.
@@ -60,7 +63,7 @@ func NewNodes(a *account.Account, directory *Directory, settings config.Settings
 }
 
 // OwnsProviderID goes by the scheme, or for an ID with none by its last segment.
-func (n *Nodes) OwnsProviderID(providerID string) bool { return ours(providerID) }
+func (n *Nodes) OwnsProviderID(providerID string) bool { return providerid.Ours(providerID) }
 
 // InstanceState is "unknown" only for a well-formed provider ID that EC2 has no record of.
 func (n *Nodes) InstanceState(ctx context.Context, node *v1.Node) (cloudprovider.InstanceState, error) {
@@ -135,7 +138,7 @@ func (n *Nodes) metadataOf(instance *Instance, node *v1.Node) (upstream.Instance
 		AdditionalLabels: map[string]string{},
 	}
 	if metadata.ProviderID == "" {
-		metadata.ProviderID = ProviderID(instance.Zone, instance.ID)
+		metadata.ProviderID = providerid.Of(instance.Zone, instance.ID)
 	}
 	if id := n.zones.id(instance.Zone); id != "" {
 		metadata.AdditionalLabels[zoneIDLabel] = id
@@ -155,16 +158,16 @@ func (n *Nodes) instanceOf(ctx context.Context, node *v1.Node) (*Instance, error
 	if node.Spec.ProviderID == "" {
 		return n.instanceNamed(ctx, node.Name)
 	}
-	m, err := parseProviderID(node.Spec.ProviderID)
+	m, err := providerid.Parse(node.Spec.ProviderID)
 	if err != nil {
 		return nil, account.Invalid("%w", err)
 	}
-	if m.fargateIP != "" {
-		return n.fargateAt(ctx, m.fargateIP)
+	if m.FargateIP != "" {
+		return n.fargateAt(ctx, m.FargateIP)
 	}
-	instance, err := n.instanceWithID(ctx, m.id)
-	if errors.Is(err, upstream.InstanceNotFound) && !issuable(m.id) {
-		return nil, account.Invalid("%w", errMalformed(node.Spec.ProviderID))
+	instance, err := n.instanceWithID(ctx, m.ID)
+	if errors.Is(err, upstream.InstanceNotFound) && !providerid.Issuable(m.ID) {
+		return nil, account.Invalid("%w", providerid.Malformed(node.Spec.ProviderID))
 	}
 	return instance, err
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/account"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/awstest"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/iam"
+	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/providerid"
 )
 
 func TestANewNodeIsDescribedOnPlainMotoAndUnderTheOfficialPolicy(t *testing.T) {
@@ -125,7 +126,7 @@ func TestAListAgreesWithSingleLookups(t *testing.T) {
 		for _, key := range append(entry.NodeNames, entry.ProviderID) {
 			byKey[key] = entry
 		}
-		if id, ok := ID(entry.ProviderID); ok {
+		if id, ok := providerid.Instance(entry.ProviderID); ok {
 			instances[id] = true
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	upstream "k8s.io/cloud-provider"
 
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/account"
+	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/providerid"
 )
 
 // tagBatch is well below EC2's cap of 1,000, since it advises small batches.
@@ -76,14 +77,14 @@ func (n *Nodes) idToTag(ctx context.Context, node *v1.Node) (string, error) {
 		}
 		return instance.ID, nil
 	}
-	m, err := parseProviderID(node.Spec.ProviderID)
+	m, err := providerid.Parse(node.Spec.ProviderID)
 	if err != nil {
 		return "", account.Invalid("%w", err)
 	}
-	if m.fargateIP != "" {
+	if m.FargateIP != "" {
 		return "", fmt.Errorf("%w: a Fargate Node has no instance to tag", upstream.NotImplemented)
 	}
-	return m.id, nil
+	return m.ID, nil
 }
 
 func (n *Nodes) serveTags(ctx context.Context, requests []tagRequest) (map[tagRequest]error, error) {

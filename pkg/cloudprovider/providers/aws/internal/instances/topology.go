@@ -166,7 +166,7 @@ func (t *topology) read(ctx context.Context, ids []string) (answers []ec2types.I
 				return err
 			}
 			if page.Instances == nil && !pages.HasMorePages() {
-				return errNoList
+				return account.ErrEmptyReply
 			}
 			answers = append(answers, page.Instances...)
 		}

@@ -15,6 +15,7 @@ import (
 	"github.com/tropopause/tropopause/pkg/cloudprovider"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/account"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/instances"
+	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/providerid"
 )
 
 const (
@@ -70,7 +71,7 @@ func (t *Tables) instanceOf(name string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	id, onEC2 := instances.ID(node.Spec.ProviderID)
+	id, onEC2 := providerid.Instance(node.Spec.ProviderID)
 	switch {
 	case node.Spec.ProviderID == "":
 		return "", api.NewRetryError("Node "+name+" has no provider ID yet", idWait)

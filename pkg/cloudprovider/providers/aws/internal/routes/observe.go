@@ -16,7 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/account"
-	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/instances"
+	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/aws/internal/providerid"
 )
 
 const (
@@ -108,7 +108,7 @@ func (t *Tables) readNodes(v *view) error {
 	}
 	v.claims, v.members = map[netip.Prefix][]claim{}, map[string]string{}
 	for _, node := range nodes {
-		id, onEC2 := instances.ID(node.Spec.ProviderID)
+		id, onEC2 := providerid.Instance(node.Spec.ProviderID)
 		if onEC2 {
 			// Two Nodes can name one instance. Any of them will do, but always the same.
 			v.members[id] = max(v.members[id], node.Name)

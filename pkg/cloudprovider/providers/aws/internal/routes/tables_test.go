@@ -194,7 +194,7 @@ func TestDoubtDeletesNothing(t *testing.T) {
 	}
 	s.routes.UseNodes(corelisters.NewNodeLister(s.nodes), func() bool { return false })
 	refuses("Nodes have not been read")
-	for action, phrase := range map[string]string{"ec2:DescribeRouteTables": "no route table", "ec2:DescribeInstances": "no content"} {
+	for action, phrase := range map[string]string{"ec2:DescribeRouteTables": "no content", "ec2:DescribeInstances": "no content"} {
 		s.restart()
 		s.Inject(func(call awstest.Call) *awstest.Fault {
 			if call.Action == action {

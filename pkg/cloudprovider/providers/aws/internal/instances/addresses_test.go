@@ -3,7 +3,6 @@ package instances
 import (
 	"fmt"
 	"slices"
-	"strings"
 	"testing"
 
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
@@ -12,69 +11,6 @@ import (
 
 	"github.com/tropopause/tropopause/internal/proptest"
 )
-
-func TestProviderIDsAreParsedForeignOrMalformed(t *testing.T) {
-	for providerID, want := range map[string]string{
-		"aws:///us-east-1a/i-0abc1234":                   "i-0abc1234",
-		"aws:///us-east-1a/i-0abc1234/":                  "i-0abc1234",
-		"aws:///a/5f3c/fargate-ip-10-0-1-2.ec2.internal": "10.0.1.2",
-		"aws:///a/fargate-ip-10-0-1-2":                   "10.0.1.2",
-		"aws:///a/fargate-10.0.1.2":                      "10.0.1.2",
-		"aws://i-0abc1234":                               "malformed",
-		"aws://i-0abc1234/":                              "malformed",
-		"aws:///us-east-1a/":                             "malformed",
-		"aws:///us-east-1a/i-":                           "malformed",
-		"aws:///us-east-1a/i-*":                          "malformed",
-		"aws:///us-east-1a/i-0abc1234\t":                 "malformed",
-		"aws:///us-east-1a/vol-0abc1234":                 "malformed",
-		"aws:///a/fargate-ip-10-0-1":                     "malformed",
-		"aws:///a/fargate-10.0.*.2":                      "malformed",
-		"aws:":                                           "malformed",
-		"gce://project/zone/i-0abc1234":                  "foreign",
-		"eks-hybrid:///us-east-1/demo/i-0abc1234":        "foreign",
-		"awsx:///us-east-1a/i-0abc1234":                  "foreign",
-		"ocid1.instance.oc1":                             "foreign",
-		"":                                               "foreign",
-	} {
-		m, err := parseProviderID(providerID)
-		got := m.id + m.fargateIP
-		if !ours(providerID) {
-			got += "foreign"
-		} else if err != nil {
-			got += "malformed"
-		}
-		same(t, providerID, got, want)
-		id, ok := ID(providerID)
-		same(t, "whether "+providerID+" has an instance id", []bool{ok, id == want}, slices.Repeat([]bool{strings.HasPrefix(want, "i-")}, 2))
-	}
-}
-
-func TestEveryFormGivesTheSameIDAndNoOtherSchemeAny(t *testing.T) {
-	proptest.Check(t, func(t *rapid.T) {
-		id := rapid.StringMatching(`i-([0-9a-f]{8}|[0-9a-f]{17})`).Draw(t, "id")
-		zone := rapid.StringMatching(`[a-z]{2}-[a-z]{4,9}-[1-3][a-f]`).Draw(t, "zone")
-		scheme := rapid.StringMatching(`[a-z][a-z0-9-]{0,9}`).Filter(func(s string) bool { return s != "aws" }).Draw(t, "scheme")
-		for _, form := range []string{ProviderID(zone, id), "aws:////" + id, "aws:///" + id, "aws://" + zone + "/" + id, id} {
-			if got, ok := ID(form); got != id || !ok || !issuable(got) {
-				t.Fatalf("%s gives %q", form, got)
-			}
-			foreign := scheme + "://" + strings.TrimPrefix(form, "aws://")
-			if _, ok := ID(foreign); ok || ours(foreign) {
-				t.Fatalf("%s counts as ours", foreign)
-			}
-		}
-	})
-}
-
-func TestNoTextPutsAWildcardInAFilter(t *testing.T) {
-	proptest.Check(t, func(t *rapid.T) {
-		text := rapid.StringMatching(`(aws:/{0,4})?(a/)?(i-|fargate-|fargate-ip-)[01a.*?\\/ ,-]{0,9}`).Draw(t, "text")
-		m, err := parseProviderID(text)
-		if strings.ContainsAny(m.id+m.fargateIP, `*?\ ,/`) || (err == nil) == (m == machine{}) {
-			t.Fatalf("%q gives %+v, %v", text, m, err)
-		}
-	})
-}
 
 func shown(addresses []v1.NodeAddress) (list []string) {
 	for _, address := range addresses {
