@@ -167,7 +167,10 @@ func TestWhatAClusterMadeIsReadWithoutAWriteAndThenTornDown(t *testing.T) {
 		if pieces := looptest.Must(heir.DescribeLoadBalancer(ctx, clusterName, bare))(t); len(pieces) < 5 {
 			t.Errorf("the pieces of %s are %v", o.ID, pieces)
 		}
-		looptest.Must(0, heir.EnsureLoadBalancerDeleted(ctx, clusterName, bare))(t)
+		// It removes all that it sees, and then asks for time in which more could show.
+		if err := heir.EnsureLoadBalancerDeleted(ctx, clusterName, bare); !strings.Contains(fmt.Sprint(err), "the last leader") {
+			t.Errorf("a new leader's deletion gives %v", err)
+		}
 	}
 	cloud.WantUnchanged(before)
 }

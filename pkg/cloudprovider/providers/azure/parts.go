@@ -19,6 +19,8 @@ type cluster struct {
 	uid    string
 	nodes  corelisters.NodeLister
 	synced cache.InformerSynced
+	// leads is true once this process may write.
+	leads bool
 }
 
 func (c cluster) UID() string { return c.uid }
@@ -49,6 +51,9 @@ func newParts(client *arm.Client, settings config.Settings, c cluster) *parts {
 		disks:     disks.New(client, settings),
 	}
 	p.disks.SetClusterUID(c.uid)
+	if c.leads {
+		p.balancers.TakeOver()
+	}
 	if c.nodes != nil {
 		p.nodes.WatchNodes(c.nodes, c.synced)
 		p.routes.UseNodes(c.nodes, c.synced)

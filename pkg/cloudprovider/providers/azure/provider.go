@@ -105,7 +105,9 @@ func (p *provider) SetInformers(factory informers.SharedInformerFactory) {
 	p.rebuild(func(c *cluster) { c.nodes, c.synced = nodes.Lister(), nodes.Informer().HasSynced })
 }
 
-func (p *provider) Initialize(upstream.ControllerClientBuilder, <-chan struct{}) {}
+func (p *provider) Initialize(upstream.ControllerClientBuilder, <-chan struct{}) {
+	p.rebuild(func(c *cluster) { c.leads = true })
+}
 
 func (p *provider) ProviderName() string    { return Name }
 func (p *provider) HasClusterID() bool      { return true }
@@ -137,10 +139,12 @@ func (p *provider) ListOwned(ctx context.Context, cluster string) ([]cloudprovid
 	if len(volumes) == 0 && arm.GroupNotFound(balancersErr) {
 		return nil, balancersErr
 	}
-	for kind, err := range map[string]error{"balancers": balancersErr, "disks": err} {
+	unlisted := func(kind string, err error) {
 		if err != nil {
 			cloudprovider.Notify(ctx, cloudprovider.Notice{Message: kind + " could not be listed: " + err.Error()})
 		}
 	}
+	unlisted("balancers", balancersErr)
+	unlisted("disks", err)
 	return append(balancers, volumes...), nil
 }

@@ -148,19 +148,30 @@ func dnsLabel(field **string) setting.Type {
 	})
 }
 
-// tags skips a pair that the official provider skips, and any that would change whose an address is.
+// tags skips a pair that the official provider skips, one that ARM would refuse, and any that
+// would change whose an address is.
 func tags(field *map[string]string) setting.Type {
 	return setting.Exact(setting.PairSyntax, func(text string) (fault *setting.Fault) {
 		*field = map[string]string{}
+		// ARM does not mind the letter case of a key.
+		spellings := map[string]string{}
 		for _, item := range setting.Items(text) {
 			key, value, _ := strings.Cut(item, "=")
-			switch key = strings.TrimSpace(key); {
+			key, value = strings.TrimSpace(key), strings.TrimSpace(value)
+			switch refusal := arm.CheckTag(key, value); {
 			case key == "" || strings.Count(item, "=") != 1:
 				fault = setting.Warning.Faultf("%s is skipped: write key=value", setting.Quote(item))
 			case arm.IsMark(key):
 				fault = setting.Warning.Faultf("the tag %s is the manager's own: remove it", setting.Quote(key))
+			case refusal != nil:
+				fault = setting.Warning.Faultf("%s is skipped, since it %v", setting.Quote(item), refusal)
 			default:
-				(*field)[key] = strings.TrimSpace(value)
+				folded := strings.ToLower(key)
+				if earlier, repeated := spellings[folded]; repeated {
+					fault = setting.Warning.Faultf("the tag %s is there twice, and the last counts: remove one", setting.Quote(key))
+					delete(*field, earlier)
+				}
+				(*field)[key], spellings[folded] = value, key
 			}
 		}
 		return fault

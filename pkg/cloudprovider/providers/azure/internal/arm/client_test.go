@@ -102,7 +102,7 @@ func TestAnErrorNamesTheFixAndReadsTheSameEachTime(t *testing.T) {
 		c := script(t, `403 {"error":{"code":"AuthorizationFailed","message":"`+message+`"}}`)
 		texts = append(texts, Delete(t.Context(), c, &Resource[table]{ID: tableID}).Error())
 	}
-	if texts[0] != texts[1] || !strings.Contains(texts[0], "tables/t in g") || !strings.Contains(texts[0], Action(http.MethodDelete, tableID)) {
+	if texts[0] != texts[1] || !strings.Contains(texts[0], "tables/t in g") || !strings.Contains(texts[0], actionFor(http.MethodDelete, tableID)) {
 		t.Errorf("%q", texts)
 	}
 }

@@ -38,7 +38,7 @@ func (e *Error) Error() string {
 	case e.Status == http.StatusUnauthorized:
 		text += " (Azure rejects the credentials: check tenantId and the identity in the cloud config)"
 	case e.has("AuthorizationFailed"):
-		text += fmt.Sprintf(" (give the manager's identity a role with %s)", Action(e.Method, e.ID))
+		text += fmt.Sprintf(" (give the manager's identity a role with %s)", actionFor(e.Method, e.ID))
 	case e.has("ResourceGroupNotFound", "SubscriptionNotFound"):
 		text += " (check the subscription and the name of the resource group)"
 	}
@@ -50,8 +50,8 @@ func (e *Error) Is(target error) bool {
 	return e.Status == http.StatusUnauthorized && target == cloudprovider.ErrCredentials
 }
 
-// Action is what a role must allow for a request.
-func Action(method string, id ID) string {
+// actionFor is what a role must allow for a request.
+func actionFor(method string, id ID) string {
 	verb := map[string]string{http.MethodGet: "read", http.MethodDelete: "delete"}[method]
 	return id.Type() + "/" + cmp.Or(verb, "write")
 }
@@ -82,6 +82,14 @@ func NotFound(err error) bool {
 // GroupNotFound reports whether ARM says that the resource group does not exist.
 func GroupNotFound(err error) bool {
 	return hasStatus(err, http.StatusNotFound) && Is(err, "ResourceGroupNotFound")
+}
+
+// NoInstance reports whether ARM says that a scale set has no such instance, which it does with
+// the status and the code of any bad value.
+func NoInstance(err error) bool {
+	e, ok := errors.AsType[*Error](err)
+	return ok && (e.Status == http.StatusBadRequest || e.has("InvalidParameter")) &&
+		strings.Contains(strings.ToLower(e.Message), "not an active virtual machine scale set vm")
 }
 
 // Denied reports whether the identity's role lacks an action.

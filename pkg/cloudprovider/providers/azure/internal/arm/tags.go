@@ -1,13 +1,37 @@
 package arm
 
 import (
+	"errors"
+	"fmt"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/tropopause/tropopause/internal/phrase"
 )
 
 // Tags are a model's. ARM does not mind the letter case of their keys.
 type Tags = map[string]*string
+
+// LongestTagValue is in characters.
+const LongestTagValue = 256
+
+// CheckTag refuses a tag for which ARM would refuse the whole write. Its error continues a
+// sentence about the tag, and repeats nothing of it.
+func CheckTag(key, value string) error {
+	const longestKey, forbidden = 512, `<>%&\?/`
+	switch {
+	case key == "":
+		return errors.New("has no key: give it one")
+	case strings.ContainsAny(key, forbidden) || strings.ContainsFunc(key, unicode.IsControl):
+		return errors.New("has a key that Azure forbids: leave out line breaks and " + forbidden)
+	case utf8.RuneCountInString(key) > longestKey:
+		return fmt.Errorf("has a key of over %d characters: shorten it", longestKey)
+	case utf8.RuneCountInString(value) > LongestTagValue:
+		return fmt.Errorf("has a value of over %d characters: shorten it", LongestTagValue)
+	}
+	return nil
+}
 
 // Tag returns the value of the first of the keys that has one.
 func Tag(tags Tags, keys ...string) string {

@@ -45,7 +45,7 @@ func (d *decider) record(tags *arm.Tags, claims []firewall.Claim) {
 func setRecord(tags *arm.Tags, key string, items []string) {
 	var value string
 	for _, item := range items {
-		if longer := strings.TrimPrefix(value+","+item, ","); len(longer) <= longestTag {
+		if longer := strings.TrimPrefix(value+","+item, ","); len(longer) <= arm.LongestTagValue {
 			value = longer
 		}
 	}

@@ -235,7 +235,7 @@ func (b *Balancers) EnsureLoadBalancerDeleted(ctx context.Context, cluster strin
 	if err := (&run{Balancers: b}).apply(ctx, &d.plan); err != nil {
 		return err
 	}
-	return b.unseen.await(service.UID)
+	return b.unseen.await(service)
 }
 
 // refuseDeletion lets a Service go only if none of the group's balancers has a part of it.

@@ -204,7 +204,14 @@ func TestADeletionWaitsForABalancerThatNoReadShowsYet(t *testing.T) {
 	if err := s.EnsureLoadBalancerDeleted(t.Context(), s.name, db); err == nil {
 		t.Errorf("the deletion succeeded, and left %q", before.Diff(s.Snapshot()))
 	}
+	s.restart()
+	s.unseen.lag = time.Hour
+	s.TakeOver()
+	if err := s.EnsureLoadBalancerDeleted(t.Context(), s.name, db); err == nil {
+		t.Errorf("a new leader's deletion succeeded, and left %q", before.Diff(s.Snapshot()))
+	}
 	s.Lag(false)
+	s.unseen.lag = 0
 	if err := s.EnsureLoadBalancerDeleted(t.Context(), s.name, db); err != nil {
 		t.Error(err)
 	}

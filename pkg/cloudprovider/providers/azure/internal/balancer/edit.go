@@ -1,7 +1,7 @@
 package balancer
 
 import (
-	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -36,12 +36,15 @@ func (e *edited) did(c change) { e.changes = append(e.changes, c) }
 // applyTo changes only the Service's own parts, and the few that Services share.
 func (s share) applyTo(l layout) (e edited, err error) {
 	wasIn, before := s.isIn(l), s.frontendsIn(l)
-	usedShared := slices.ContainsFunc(s.rulesIn(l), func(r *rule) bool { return specOf(r).probe == sharedProbeName })
+	probeOf := map[string]string{}
+	for _, r := range s.rulesIn(l) {
+		probeOf[lower(r.Name)] = specOf(r).probe
+	}
 	frontends := s.setFrontends(l, &e, before)
 	if err := s.setRules(l, &e, frontends); err != nil {
 		return e, err
 	}
-	s.setProbes(l, &e, usedShared)
+	s.setProbes(l, &e, probeOf)
 	if len(s.targets) == 0 {
 		if arm.DeleteTag(l.model.Tags, s.markKey()) {
 			e.did(change{Summary: "remove the Service's tag from the balancer"})
@@ -125,7 +128,9 @@ func (s share) setRules(l layout, e *edited, frontends map[v1.IPFamily]*frontend
 	return nil
 }
 
-func (s share) setProbes(l layout, e *edited, usedShared bool) {
+// setProbes is given the probe that each of the Service's rules had before, by lower-case names.
+func (s share) setProbes(l layout, e *edited, probeOf map[string]string) {
+	var added []wantedProbe
 	for _, w := range s.rules {
 		if w.probe == nil {
 			continue
@@ -133,9 +138,9 @@ func (s share) setProbes(l layout, e *edited, usedShared bool) {
 		switch i := slices.IndexFunc(l.Probes, func(p *probe) bool { return strings.EqualFold(arm.Value(p.Name), w.probe.name) }); {
 		case i < 0:
 			l.Probes = append(l.Probes, w.probe.model(nil))
-			e.did(change{Summary: fmt.Sprintf("add the probe of port %d", w.probe.spec.port), New: w.probe.spec.text()})
+			added = append(added, *w.probe)
 		case specOfProbe(l.Probes[i]) != w.probe.spec:
-			e.did(change{Summary: fmt.Sprintf("change the probe of port %d", w.probe.spec.port), Old: specOfProbe(l.Probes[i]).text(), New: w.probe.spec.text()})
+			e.did(probeChange(l.Probes[i], *w.probe))
 			l.Probes[i] = w.probe.model(l.Probes[i])
 		}
 	}
@@ -149,11 +154,14 @@ func (s share) setProbes(l layout, e *edited, usedShared bool) {
 			used[strings.ToLower(s.localProbeName(t.family))] = true
 		}
 	}
+	usedShared := slices.Contains(slices.Collect(maps.Values(probeOf)), sharedProbeName)
+	var removed []*probe
 	l.Probes = slices.DeleteFunc(l.Probes, func(p *probe) bool {
 		stale := !used[lower(p.Name)] && (s.owns(p.Name) || usedShared && lower(p.Name) == sharedProbeName)
 		if stale {
-			e.did(change{Summary: fmt.Sprintf("remove the probe of port %d", specOfProbe(p).port), Old: specOfProbe(p).text(), Destructive: true})
+			removed = append(removed, p)
 		}
 		return stale
 	})
+	e.changes = append(e.changes, s.probeTurnover(added, removed, probeOf)...)
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
@@ -63,6 +64,43 @@ func (s probeSpec) text() string {
 	return fmt.Sprintf("%s:%d%s every %ds, down after %d", strings.ToUpper(s.protocol), s.port, s.path, s.interval, s.count)
 }
 
+func probeChange(old *probe, wanted wantedProbe) change {
+	if specOfProbe(old) == wanted.spec {
+		return change{Summary: fmt.Sprintf("rename the probe of port %d", wanted.spec.port), Old: arm.Value(old.Name), New: wanted.name}
+	}
+	return change{Summary: fmt.Sprintf("change the probe of port %d", wanted.spec.port), Old: specOfProbe(old).text(), New: wanted.spec.text()}
+}
+
+// probeTurnover shows a probe that takes another's place as one change, since one write swaps
+// the two and no backend goes unprobed.
+func (s share) probeTurnover(added []wantedProbe, removed []*probe, probeOf map[string]string) []change {
+	var changes []change
+	for _, old := range removed {
+		heirs := s.heirsOf(old, probeOf)
+		for _, heir := range heirs {
+			changes = append(changes, probeChange(old, heir))
+		}
+		if added = without(added, heirs); len(heirs) == 0 {
+			changes = append(changes, change{Summary: fmt.Sprintf("remove the probe of port %d", specOfProbe(old).port), Old: specOfProbe(old).text(), Destructive: true})
+		}
+	}
+	for _, w := range added {
+		changes = append(changes, change{Summary: fmt.Sprintf("add the probe of port %d", w.spec.port), New: w.spec.text()})
+	}
+	return changes
+}
+
+// heirsOf returns the probes of the rules that had the old one, and of new rules that probe its port.
+func (s share) heirsOf(old *probe, probeOf map[string]string) (heirs []wantedProbe) {
+	for _, w := range s.rules {
+		had, existed := probeOf[strings.ToLower(w.name)]
+		if w.probe != nil && !slices.Contains(heirs, *w.probe) && (had == lower(old.Name) || !existed && w.probe.spec.port == specOfProbe(old).port) {
+			heirs = append(heirs, *w.probe)
+		}
+	}
+	return heirs
+}
+
 func frontendText(f *frontend) string {
 	if id := publicIPOf(f); id != "" {
 		return "public IP " + id.Name()
@@ -94,7 +132,7 @@ func (r *request) newPublicIPText(family v1.IPFamily) string {
 		text += ", DNS label " + label
 	}
 	var tags []string
-	for key, value := range r.publicIPTags() {
+	for key, value := range r.publicIPTags(nil) {
 		tags = append(tags, key+"="+value)
 	}
 	if len(tags) > 0 {

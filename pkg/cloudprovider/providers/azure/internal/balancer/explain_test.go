@@ -149,6 +149,31 @@ func TestAPlanShowsWhatItsSummariesDoNot(t *testing.T) {
 	)...)
 }
 
+func TestAProbeThatTakesAnothersPlaceIsOneChange(t *testing.T) {
+	const tcp, local = "TCP:30080 every 5s, down after 2", "HTTP:32000/healthz every 5s, down after 2"
+	stored, web := &loadBalancer{}, service("web")
+	step := func(what string, change option, want ...any) {
+		t.Helper()
+		r := newRequest(config.Settings{}, "kube", "", edit(web, change))
+		l := open("/lb", stored)
+		e, err := share{request: r, targets: []target{{family: v1.IPv4Protocol, publicIP: "/ip"}}, rules: r.rules(l)}.applyTo(l)
+		if err != nil {
+			t.Fatal(err)
+		}
+		got := slices.DeleteFunc(texts(web, anys(e.changes)...), func(text string) bool { return !strings.Contains(text, " the probe of ") })
+		same(t, what, got, texts(web, want...)...)
+	}
+	step("a new Service", ports("TCP/80"), change{Summary: "add the probe of port 30080", New: tcp})
+	step("another port", func(s *v1.Service) { s.Spec.Ports[0].Port = 81 },
+		change{Summary: "rename the probe of port 30080", Old: "P-TCP-80", New: "P-TCP-81"})
+	step("the Local policy", func(s *v1.Service) { localPolicy(s); s.Spec.HealthCheckNodePort = 32000 },
+		change{Summary: "change the probe of port 32000", Old: tcp, New: local})
+	step("no probe", func(s *v1.Service) {
+		s.Spec.ExternalTrafficPolicy = v1.ServiceExternalTrafficPolicyCluster
+		with("port_81_no_probe_rule", "true")(s)
+	}, change{Summary: "remove the probe of port 32000", Old: local, Destructive: true})
+}
+
 func TestAnAdoptedBalancerIsDescribedFromABareService(t *testing.T) {
 	s := newScene(t)
 	web, o := service("web"), s.Official("kube")

@@ -27,8 +27,6 @@ const markPrefix = arm.TagPrefix + "service-"
 // roomForMarks leaves the rest of a resource's fifty tags to its users.
 const roomForMarks = 30
 
-const longestTag = 256
-
 type mark struct {
 	clusterUID string
 	uid        types.UID
@@ -68,6 +66,14 @@ func setOfficial(tags *arm.Tags, keys []string, value string) {
 	} else {
 		arm.SetTag(tags, keys[0], value)
 	}
+}
+
+// showsOwner reports whether setting a key would change whose a public IP with these tags is.
+// An old key, such as "service", is free for users once the new one is there.
+func showsOwner(key string, tags arm.Tags) bool {
+	return strings.HasPrefix(strings.ToLower(key), arm.TagPrefix) || slices.ContainsFunc([][]string{serviceTags, clusterTags, labelTags}, func(keys []string) bool {
+		return strings.EqualFold(key, keys[0]) || strings.EqualFold(key, keys[1]) && arm.Tag(tags, keys[0]) == "" && arm.Tag(tags, keys[1]) != ""
+	})
 }
 
 // manages reports whether a manager made a public IP for this cluster. Any other is the

@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/cloud-provider/api"
 
@@ -21,11 +22,21 @@ type unseen struct {
 
 	mu    sync.Mutex
 	asked map[creation]time.Time
+	// since is when this record began, if an earlier one was lost.
+	since time.Time
 }
 
 type creation struct {
 	service types.UID
 	id      arm.ID
+}
+
+// TakeOver says that balancers may have been made until now by another process, or under
+// another config.
+func (b *Balancers) TakeOver() {
+	b.unseen.mu.Lock()
+	defer b.unseen.mu.Unlock()
+	b.unseen.since = time.Now()
 }
 
 // note is given the outcome of a creation. One that failed may still have been carried out.
@@ -51,13 +62,16 @@ func (u *unseen) saw(service types.UID, seen *observed) {
 }
 
 // await asks for a retry while something of the Service's may exist although no read shows it.
-func (u *unseen) await(service types.UID) error {
+func (u *unseen) await(service *v1.Service) error {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	for c := range u.asked {
-		if c.service == service {
+		if c.service == service.UID {
 			return api.NewRetryError(c.id.Name()+" was asked for just now, and Azure may not show it yet", 2*time.Second)
 		}
+	}
+	if len(service.Status.LoadBalancer.Ingress) == 0 && time.Since(u.since) < u.lag {
+		return api.NewRetryError("the last leader may have made something that Azure does not show yet", 2*time.Second)
 	}
 	return nil
 }

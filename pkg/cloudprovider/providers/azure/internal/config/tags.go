@@ -4,10 +4,9 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"unicode"
-)
 
-const notInTagNames = `<>%&\?/`
+	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/azure/internal/arm"
+)
 
 func (r *reader) tags(v *value) {
 	var kept []string
@@ -31,8 +30,9 @@ func (r *reader) tagsMap(v *value) {
 
 // setTag replaces a tag of that name in any letter case, as ARM would.
 func (r *reader) setTag(v *value, name, text string) bool {
-	if name = strings.TrimSpace(name); name == "" || strings.ContainsAny(name, notInTagNames) || strings.ContainsFunc(name, unicode.IsControl) {
-		r.warn(v, "a tag is ignored, since Azure would refuse every write that has it; give it a name with none of %s", notInTagNames)
+	name, text = strings.TrimSpace(name), strings.TrimSpace(text)
+	if err := arm.CheckTag(name, text); err != nil {
+		r.warn(v, "a tag is ignored, since it %v", err)
 		return false
 	}
 	if r.Tags.Wanted == nil {
@@ -40,7 +40,7 @@ func (r *reader) setTag(v *value, name, text string) bool {
 	}
 	folded := strings.ToLower(name)
 	delete(r.Tags.Wanted, r.tagNames[folded])
-	r.Tags.Wanted[name], r.tagNames[folded] = strings.TrimSpace(text), name
+	r.Tags.Wanted[name], r.tagNames[folded] = text, name
 	return true
 }
 

@@ -60,17 +60,13 @@ func (all *editors) borrow(client *arm.Client, id arm.ID) (*editor, func()) {
 // edit is Edit, with errNoMachine for each way in which ARM says so.
 func (e *editor) edit(ctx context.Context, disk arm.ID, change arm.Change[machine]) (*arm.Resource[machine], error) {
 	r, err := e.Edit(ctx, disk.Key(), change)
-	refusal, ok := errors.AsType[*arm.Error](err)
-	if arm.GroupNotFound(err) || ok && refusal.Status == http.StatusBadRequest && inactiveInstance.MatchString(refusal.Message) {
+	if arm.GroupNotFound(err) || arm.NoInstance(err) {
 		return nil, errNoMachine
 	}
 	return r, err
 }
 
-var (
-	inactiveInstance = regexp.MustCompile(`(?i)not an active Virtual Machine Scale Set VM instanceId`)
-	capInMessage     = regexp.MustCompile(`(?i)attached to a VM of this size is (\d{1,2})\b`)
-)
+var capInMessage = regexp.MustCompile(`(?i)attached to a VM of this size is (\d{1,2})\b`)
 
 // most is how many data disks a machine takes, as far as is known.
 func (e *editor) most(m *machine) int {

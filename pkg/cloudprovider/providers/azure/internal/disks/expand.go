@@ -5,6 +5,7 @@ import (
 
 	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/compute/armcompute/v7"
 
+	"github.com/tropopause/tropopause/internal/storageclass"
 	"github.com/tropopause/tropopause/pkg/cloudprovider"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/azure/internal/arm"
 )
@@ -14,7 +15,7 @@ const largeGiB = 4096
 
 // ExpandVolume grows a disk while it is in use, if Azure can.
 func (d *Disks) ExpandVolume(ctx context.Context, _ string, expansion cloudprovider.VolumeExpansion) (int64, error) {
-	wanted := inGiB(expansion.Bytes)
+	wanted := storageclass.InGiB(expansion.Bytes)
 	var v *disk
 	err := arm.Retry(ctx, func() (err error) {
 		if v, err = d.readUsable(ctx, expansion.VolumeID); err != nil {

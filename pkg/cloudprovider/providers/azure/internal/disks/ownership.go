@@ -46,7 +46,7 @@ func (c cluster) marks(request cloudprovider.VolumeRequest) arm.Tags {
 	return tags
 }
 
-func (c cluster) nameAsTag() string { return fmt.Sprintf("%.*s", maxTagValue, c.name) }
+func (c cluster) nameAsTag() string { return fmt.Sprintf("%.*s", arm.LongestTagValue, c.name) }
 
 // madeFor returns the name of the request that the driver made the disk for, in any cluster, or "".
 func (v *disk) madeFor() string {

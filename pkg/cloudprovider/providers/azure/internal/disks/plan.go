@@ -2,7 +2,6 @@ package disks
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"maps"
 	"regexp"
@@ -12,6 +11,7 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/compute/armcompute/v7"
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/tropopause/tropopause/internal/storageclass"
 	"github.com/tropopause/tropopause/pkg/cloudprovider"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/azure/internal/arm"
 )
@@ -46,7 +46,7 @@ func planDisk(h home, owner cluster, request cloudprovider.VolumeRequest) (plan,
 	p := plan{id: groupID(cmp.Or(c.subscription, h.subscription), cmp.Or(c.group, h.group)).Compute("disks", name)}
 
 	kind, region := skuNamed(cmp.Or(c.sku, c.skuAlias, defaultSKU)), regionOf(cmp.Or(c.location, h.location))
-	size := inGiB(request.Bytes)
+	size := storageclass.InGiB(request.Bytes)
 	if c.performancePlus {
 		size = max(size, leastPerformancePlusGiB)
 	}
@@ -57,7 +57,7 @@ func planDisk(h home, owner cluster, request cloudprovider.VolumeRequest) (plan,
 			cmp.Or(kind.checkSize(size), checkLimit(size, request.LimitBytes)), c.checkAccess(request), zonesErr,
 		})
 	}
-	if err := errors.Join(append(problems, tagsErr)...); err != nil {
+	if err := storageclass.Join(append(problems, tagsErr)...); err != nil {
 		return p, invalid("%w", err)
 	}
 

@@ -168,10 +168,10 @@ func plausible(t *rapid.T) map[string]string {
 	declared := new(class).parameters()
 	for _, i := range rapid.SliceOfN(rapid.IntRange(0, len(declared)-1), 0, 4).Draw(t, "keys") {
 		values := []string{"512", "a=b", keySet, otherSubscription, ""}
-		if syntax := declared[i].value.syntax; strings.HasPrefix(syntax, "`") {
+		if syntax := declared[i].Value.Syntax; strings.HasPrefix(syntax, "`") {
 			values = strings.Split(strings.Trim(syntax, "`"), "`, `")
 		}
-		given[declared[i].name] = rapid.SampledFrom(values).Draw(t, "value")
+		given[declared[i].Name] = rapid.SampledFrom(values).Draw(t, "value")
 	}
 	return given
 }
@@ -185,10 +185,10 @@ func TestLetterCaseAndPaddingChangeNothing(t *testing.T) {
 		}
 		clean, mangled := plausible(t), map[string]string{}
 		for _, p := range new(class).parameters() {
-			if value, given := clean[p.name]; given && strings.HasPrefix(p.value.syntax, "`") {
-				mangled[mangle(p.name)] = mangle(value)
+			if value, given := clean[p.Name]; given && strings.HasPrefix(p.Value.Syntax, "`") {
+				mangled[mangle(p.Name)] = mangle(value)
 			} else if given {
-				mangled[mangle(p.name)] = value
+				mangled[mangle(p.Name)] = value
 			}
 		}
 		want, wantProblems := parseClass(clean)
@@ -259,8 +259,8 @@ func TestZoneLabelsBecomeZones(t *testing.T) {
 func TestTheReferenceHasEveryParameter(t *testing.T) {
 	page := Reference()
 	for _, p := range new(class).parameters() {
-		if p.meaning == "" || !strings.Contains(page, "\n| `"+p.name+"` | ") {
-			t.Errorf("%s is not explained", p.name)
+		if p.Meaning == "" || !strings.Contains(page, "\n| `"+p.Name+"` | ") {
+			t.Errorf("%s is not explained", p.Name)
 		}
 	}
 }

@@ -55,6 +55,3 @@ func (s sku) checkSize(size int64) error {
 	}
 	return nil
 }
-
-// inGiB rounds up, to at least 1.
-func inGiB(bytes int64) int64 { return max(bytes/gib+min(bytes%gib, 1), 1) }

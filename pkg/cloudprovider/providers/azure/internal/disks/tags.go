@@ -5,19 +5,14 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"unicode"
-	"unicode/utf8"
 
 	"github.com/tropopause/tropopause/pkg/cloudprovider"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/azure/internal/arm"
 )
 
 const (
-	maxTagKey, maxTagValue = 512, 256
 	// maxClassTags leaves room, among ARM's 50, for every tag of our own.
 	maxClassTags = 36
-	// notInTagKey are the characters that ARM forbids.
-	notInTagKey = `<>%&\?/`
 
 	claimNamePlaceholder      = "${pvc.metadata.name}"
 	claimNamespacePlaceholder = "${pvc.metadata.namespace}"
@@ -53,14 +48,10 @@ func parseTag(pair string, request cloudprovider.VolumeRequest) (key, value stri
 	switch key, value = strings.TrimSpace(key), fillIn(strings.TrimSpace(value), request); {
 	case !found || key == "":
 		err = errors.New("is no tag: write it as KEY=VALUE, and set tagValueDelimiter if a value has a comma")
-	case strings.ContainsAny(key, notInTagKey) || strings.ContainsFunc(key, unicode.IsControl):
-		err = errors.New("has a key that Azure forbids: leave out line breaks and " + notInTagKey)
-	case utf8.RuneCountInString(key) > maxTagKey:
-		err = fmt.Errorf("has a key of over %d characters: shorten it", maxTagKey)
-	case utf8.RuneCountInString(value) > maxTagValue:
-		err = fmt.Errorf("gives a value of over %d characters: shorten it", maxTagValue)
 	case reserved(key):
 		err = errors.New("sets a reserved tag: use another key")
+	default:
+		err = arm.CheckTag(key, value)
 	}
 	return key, value, err
 }

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -84,7 +83,7 @@ func (n *Nodes) readState(ctx context.Context, node *v1.Node) (cloudprovider.Ins
 	switch {
 	case err == nil:
 		return m.state(node), nil
-	case n.directory.absent(id, err), arm.Is(err, "InvalidParameter") && strings.Contains(err.Error(), "not an active Virtual Machine Scale Set VM"):
+	case n.directory.absent(id, err), arm.NoInstance(err):
 		return cloudprovider.InstanceUnknown, nil
 	}
 	return "", err

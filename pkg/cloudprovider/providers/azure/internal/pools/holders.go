@@ -179,7 +179,7 @@ func (k kind[T]) relink(ctx context.Context, client *arm.Client, id arm.ID, link
 	if arm.FailedLate(err) {
 		err = attempt()
 	}
-	if arm.NotFound(err) || arm.Is(err, "InvalidParameter") && strings.Contains(err.Error(), "not an active Virtual Machine Scale Set VM") {
+	if arm.NotFound(err) || arm.NoInstance(err) {
 		return nil
 	}
 	return err
