@@ -233,14 +233,17 @@ func deletionIgnoresTheSpec(s *scene) {
 	s.mustHold(before, "after the cleanup of a Service that now has another type and other ports, the cloud is not as it was at the start")
 }
 
-func halfMadeBalancerIsDeleted(s *scene) {
+func halfMadeBalancerIsDeleted(s *scene) { s.abandonAtEveryWrite("GetLoadBalancer", s.cleanUp) }
+
+// abandonAtEveryWrite has cleanUp, which relies on the call finder, remove what a killed creation has left.
+func (s *scene) abandonAtEveryWrite(finder string, cleanUp func(*v1.Service)) {
 	nodes := s.nodes(1)
 	before := s.snapshot()
 	for nth, killed := 1, true; killed; nth++ {
 		service := s.newService()
 		killed = s.killedAt(nth, func() { _, _ = s.once(s.ensureBalancer(service, nodes)) })
 		s.restart()
-		s.cleanUp(service)
-		s.mustHold(before, fmt.Sprintf("EnsureLoadBalancer was killed at write %d, and GetLoadBalancer or EnsureLoadBalancerDeleted missed what it had made", nth))
+		cleanUp(service)
+		s.mustHold(before, fmt.Sprintf("EnsureLoadBalancer was killed at write %d, and %s or EnsureLoadBalancerDeleted missed what it had made", nth, finder))
 	}
 }

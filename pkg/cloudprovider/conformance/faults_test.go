@@ -105,6 +105,7 @@ func trials() []trial {
 		{"Inventory/Balancers", "ListOwned omits the owner's UID", "after EnsureLoadBalancer, ListOwned shows"},
 		{"Inventory/Disks", "ListOwned omits attachments", "after AttachVolume"},
 		{"Inventory/Complete", "ListOwned reads one page", "ListOwned leaves out the"},
+		{"Inventory/Abandoned", "ListOwned needs the last piece", "killed at write 1, and ListOwned"},
 		{"Inventory/Retained", "RetainVolume does nothing", "after RetainVolume"},
 		{"Inventory/Foreign", "ListOwned trusts the cluster's tag", "before anything was made"},
 		{"Inventory/Foreign", "ListOwned ignores the cluster's UID", "another UID"},

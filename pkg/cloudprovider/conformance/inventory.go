@@ -66,6 +66,9 @@ func inventoryChecks() capability {
 		name: "Complete", run: everythingIsOwned,
 		harm: "Some orphans would never be reported, and a teardown would leave them running and billed.",
 	}, {
+		name: "Abandoned", applies: hasBalancers, needs: []hook{contents, intercept}, run: halfMadeBalancerIsOwned,
+		harm: "A Service that is forced away before its balancer is ready would leave pieces that no orphan report shows.",
+	}, {
 		name: "Retained", applies: hasVolumes,
 		harm: "A disk that an admin chose to keep would be deleted as an orphan.",
 		run: func(s *scene) {
@@ -158,6 +161,14 @@ func everythingIsOwned(s *scene) {
 	if len(made) > 0 {
 		failf("ListOwned leaves out %s", strings.Join(slices.Sorted(maps.Values(made)), ", and "))
 	}
+}
+
+func halfMadeBalancerIsOwned(s *scene) {
+	s.abandonAtEveryWrite("ListOwned", func(service *v1.Service) {
+		if slices.ContainsFunc(s.owned(), func(o cloudprovider.Owned) bool { return o.OwnerUID == service.UID }) {
+			s.must(s.deleteBalancer(bare(service)))
+		}
+	})
 }
 
 func orphanIsDeletedByUID(s *scene) {

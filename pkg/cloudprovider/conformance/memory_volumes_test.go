@@ -137,7 +137,7 @@ func (p *memoryProvider) ListOwned(ctx context.Context, _ string) ([]cloudprovid
 				if found.Holder != "" && !r.is("omits attachments") {
 					o.AttachedTo = []string{"memory://" + found.Holder}
 				}
-				if len(owned) == 4 && r.is("reads one page") {
+				if _, whole := all["listeners/"+id]; prefix == "address" && !whole && r.is("needs the last piece") || len(owned) == 4 && r.is("reads one page") {
 					continue
 				}
 				if r.is("omits the owner's UID") {

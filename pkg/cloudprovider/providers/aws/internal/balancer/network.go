@@ -27,13 +27,16 @@ func (d *decider) decideNetwork() error {
 	if err := d.decideFamilies(d.obstacleToIPv6()); err != nil {
 		return err
 	}
-	revokeStale, err := d.admitNetwork(placed)
+	source, err := d.decideNetworkGroups()
 	if err != nil {
 		return err
 	}
+	// A rule has no tags, so it must not exist before the balancer whose tags lead to it.
 	if b == nil {
 		d.createNetwork(placed.mappings)
-	} else {
+	}
+	revokeStale := d.admitNetwork(source, placed)
+	if b != nil {
 		d.reshapeNetwork(placed.mappings)
 	}
 	unused, err := d.setNetworkListeners()
@@ -67,9 +70,9 @@ func (d *decider) obstacleToIPv6() string {
 	return ""
 }
 
-// admitNetwork decides the balancer's groups and the Nodes' rules. A network balancer has
-// groups from its creation or never.
-func (d *decider) admitNetwork(placed placement) (revokeStale func(), err error) {
+// decideNetworkGroups returns the group by which the Nodes admit the balancer, if they do so
+// by a group. A network balancer has groups from its creation or never.
+func (d *decider) decideNetworkGroups() (source string, err error) {
 	b, main := d.seen.balancer, ""
 	// With unreadable tags, a dual-stack balancer of ours that has the user's groups looks
 	// adopted. The official provider would have written client rules for it.
@@ -84,15 +87,22 @@ func (d *decider) admitNetwork(placed placement) (revokeStale func(), err error)
 	}
 	if managed {
 		if main, err = d.decideGroups(); err != nil {
-			return nil, err
+			return "", err
 		}
 	} else if !sameSet(d.Groups, d.groups) && len(d.Groups) > 0 {
 		d.notice(false, "%ssecurity-groups is not applied: a network balancer takes groups only if it was made with NLBSecurityGroupMode = Managed in the cloud config", annotation.Prefix)
 	}
 	if managed && ours && (d.dualStack || d.config.SharedNodeRule && len(d.Groups) == 0) {
-		return d.admitToNodes(d.ruleFrom(main), nil), nil
+		return main, nil
 	}
+	return "", nil
+}
 
+// admitNetwork decides the Nodes' rules.
+func (d *decider) admitNetwork(source string, placed placement) (revokeStale func()) {
+	if source != "" {
+		return d.admitToNodes(d.ruleFrom(source), nil)
+	}
 	wanted := d.clientRules()
 	health := d.healthRules(d.subnets)
 	isHealth := func(r rule) bool { return strings.HasPrefix(r.description, healthDescription) }
@@ -103,17 +113,17 @@ func (d *decider) admitNetwork(placed placement) (revokeStale func(), err error)
 			return d.adopted && isHealth(r) && !slices.ContainsFunc(d.seen.targetGroups, func(g *targetGroup) bool {
 				return d.seen.attached(g) && g.nodePort != r.from && probePort(g.probe, g.nodePort) == r.from
 			})
-		}), nil
+		})
 	case placed.held:
 		// The official provider may have written these rules for the subnets that it ignored.
 		probed := func(r rule) bool {
 			return isHealth(r) && slices.ContainsFunc(health, func(h rule) bool { return h.from == r.from })
 		}
 		if groups, _ := d.seen.nodeGroups(d.cluster); !slices.ContainsFunc(groups, func(g *group) bool { return !slices.ContainsFunc(g.rules, probed) }) {
-			return d.admitToNodes(wanted, probed), nil
+			return d.admitToNodes(wanted, probed)
 		}
 	}
-	return d.admitToNodes(slices.Concat(wanted, health), nil), nil
+	return d.admitToNodes(slices.Concat(wanted, health), nil)
 }
 
 func (d *decider) addressType() elbv2types.IpAddressType {
