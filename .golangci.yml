@@ -10,6 +10,7 @@ linters:
     - copyloopvar
     - durationcheck
     - errorlint
+    - forbidigo
     - gocritic
     - intrange
     - misspell
@@ -20,6 +21,10 @@ linters:
     - usestdlibvars
     - usetesting
   settings:
+    forbidigo:
+      forbid:
+        - pattern: ^apierrors\.IsNotFound$
+          msg: use live.Gone, which does not believe a proxy's 404
     nolintlint:
       require-explanation: true
       require-specific: true
@@ -27,6 +32,9 @@ linters:
     presets:
       - std-error-handling
     rules:
+      # Tests, and the tools that only look at a cluster or run a local one.
+      - linters: [forbidigo]
+        path: _test\.go$|test/|examples/|internal/(live|controlplane|dashboard|e2esuite|inspect|localcluster|simnode)/
       # The Endpoints API is deprecated, and still needs its loop.
       - linters: [staticcheck]
         text: 'SA1019: (core)?v1\.Endpoint'

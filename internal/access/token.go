@@ -11,6 +11,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+
+	"github.com/tropopause/tropopause/internal/live"
 )
 
 const tokenLifetime = time.Hour
@@ -36,7 +38,7 @@ func (s *tokenSource) Token() (*oauth2.Token, error) {
 	ctx, cancel := context.WithTimeout(s.lifetime, requestTimeout)
 	defer cancel()
 	token, err := s.mint(ctx)
-	if apierrors.IsNotFound(err) {
+	if live.Gone(err) {
 		// The accounts behind the built-in roles exist only once a manager has made them.
 		_, err = s.accounts.Create(ctx, &v1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: s.name}}, metav1.CreateOptions{})
 		if err == nil || apierrors.IsAlreadyExists(err) {
@@ -48,7 +50,7 @@ func (s *tokenSource) Token() (*oauth2.Token, error) {
 	if err != nil {
 		return nil, &tokenError{
 			message: fmt.Sprintf("no token for service account %s: %v", s.name, err),
-			refused: apierrors.IsForbidden(err) || apierrors.IsNotFound(err),
+			refused: apierrors.IsForbidden(err) || live.Gone(err),
 		}
 	}
 	return token, nil

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	upstream "k8s.io/cloud-provider"
 
+	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/pkg/cloudprovider"
 )
 
@@ -69,9 +70,8 @@ func Positive(flag string, value time.Duration) error {
 
 // WorkerCount checks a flag whose zero value leaves the number of workers to the loop.
 func WorkerCount(flag string, value int32) error {
-	const most = 10000
-	if value < 0 || value > most {
-		return fmt.Errorf("%s is %d: give a number from 1 to %d, or 0 for the default", flag, value, most)
+	if value < 0 || value > manager.MaxConcurrency {
+		return fmt.Errorf("%s is %d: give a number from 1 to %d, or 0 for the default", flag, value, manager.MaxConcurrency)
 	}
 	return nil
 }

@@ -1,30 +1,20 @@
 package cloud
 
 import (
-	"sync"
-
 	"k8s.io/component-base/metrics"
-	"k8s.io/component-base/metrics/legacyregistry"
+
+	"github.com/tropopause/tropopause/internal/metric"
 )
 
 var (
-	callsTotal = metrics.NewCounterVec(&metrics.CounterOpts{
-		Name: "tropopause_cloud_calls_total",
-		Help: "Calls to the provider, by operation and result.",
-	}, []string{"operation", "result"})
-	callSeconds = metrics.NewHistogramVec(&metrics.HistogramOpts{
-		Name:    "tropopause_cloud_call_duration_seconds",
-		Help:    "How long calls to the provider take.",
-		Buckets: metrics.ExponentialBuckets(0.025, 3, 10),
-	}, []string{"operation"})
-	throttledSeconds = metrics.NewCounter(&metrics.CounterOpts{
-		Name: "tropopause_cloud_throttled_seconds_total",
-		Help: "Time for which calls were paused because the cloud throttled them.",
-	})
-	repairsTotal = metrics.NewCounterVec(&metrics.CounterOpts{
-		Name: "tropopause_repairs_total",
-		Help: "Times that something the manager owns had changed and was brought back.",
-	}, []string{"kind"})
+	callsTotal = metric.CounterVec("tropopause_cloud_calls_total",
+		"Calls to the provider, by operation and result.", "operation", "result")
+	callSeconds = metric.HistogramVec("tropopause_cloud_call_duration_seconds",
+		"How long calls to the provider take.", metrics.ExponentialBuckets(0.025, 3, 10), "operation")
+	throttledSeconds = metric.Counter("tropopause_cloud_throttled_seconds_total",
+		"Time for which calls were paused because the cloud throttled them.")
+	repairsTotal = metric.CounterVec("tropopause_repairs_total",
+		"Times that something the manager owns had changed and was brought back.", "kind")
 
-	registerMetrics = sync.OnceFunc(func() { legacyregistry.MustRegister(callsTotal, callSeconds, throttledSeconds, repairsTotal) })
+	registerMetrics = metric.Registrar(callsTotal, callSeconds, throttledSeconds, repairsTotal)
 )

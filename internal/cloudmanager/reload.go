@@ -3,16 +3,14 @@ package cloudmanager
 import (
 	"context"
 	"strings"
-	"sync"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
-	"k8s.io/component-base/metrics"
-	"k8s.io/component-base/metrics/legacyregistry"
 	"k8s.io/klog/v2"
 
+	"github.com/tropopause/tropopause/internal/metric"
 	"github.com/tropopause/tropopause/pkg/cloudprovider"
 )
 
@@ -23,16 +21,12 @@ const (
 )
 
 var (
-	reloadsTotal = metrics.NewCounterVec(&metrics.CounterOpts{
-		Name: "tropopause_cloud_config_reloads_total",
-		Help: "Changes to the provider's configuration, by result.",
-	}, []string{"result"})
-	configStale = metrics.NewGauge(&metrics.GaugeOpts{
-		Name: "tropopause_cloud_config_stale",
-		Help: "1 while an earlier configuration is in use because the present one is refused or cannot be read.",
-	})
+	reloadsTotal = metric.CounterVec("tropopause_cloud_config_reloads_total",
+		"Changes to the provider's configuration, by result.", "result")
+	configStale = metric.Gauge("tropopause_cloud_config_stale",
+		"1 while an earlier configuration is in use because the present one is refused or cannot be read.")
 
-	registerMetrics = sync.OnceFunc(func() { legacyregistry.MustRegister(reloadsTotal, configStale) })
+	registerMetrics = metric.Registrar(reloadsTotal, configStale)
 )
 
 // reloader hands a provider each change of its configuration.

@@ -21,6 +21,7 @@ import (
 
 	"github.com/tropopause/tropopause/internal/access"
 	"github.com/tropopause/tropopause/internal/configfile"
+	"github.com/tropopause/tropopause/internal/live"
 	"github.com/tropopause/tropopause/internal/suggest"
 )
 
@@ -101,7 +102,7 @@ func (s *source) read(ctx context.Context, client kubernetes.Interface) (config,
 	defer cancel()
 	secret, err := client.CoreV1().Secrets(s.namespace).Get(ctx, s.secret, metav1.GetOptions{})
 	switch {
-	case apierrors.IsNotFound(err):
+	case live.Gone(err):
 		err = errNoSecret
 	case apierrors.IsForbidden(err):
 		err = fmt.Errorf("%w: apply the output of the rbac command, run with the same flags", err)

@@ -11,15 +11,24 @@ import (
 	"k8s.io/client-go/tools/pager"
 )
 
-// Get returns nil, and no error, only if the API server itself says that there is no such
-// object, or if none can have the name. A bare 404, such as a proxy's, is an error.
+// Gone reports whether the API server itself, or a lister, says that there is no such object.
+// A bare 404, such as a proxy's, does not: the object may be there, and no watch event would follow.
+func Gone(err error) bool {
+	return apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err)
+}
+
+// GoneOrUnserved is also true of a bare 404, which is how a server answers for a kind that it lacks.
+// It proves nothing about an object.
+func GoneOrUnserved(err error) bool { return apierrors.IsNotFound(err) }
+
+// Get returns nil, and no error, only if the object is Gone, or if none can have the name.
 func Get[T any](ctx context.Context, get func(context.Context, string, metav1.GetOptions) (*T, error), name string) (*T, error) {
 	// A reference may hold any text, and the client refuses to ask for some.
 	if name == "" || len(content.IsPathSegmentName(name)) > 0 {
 		return nil, nil
 	}
 	object, err := get(ctx, name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err) {
+	if Gone(err) {
 		return nil, nil
 	} else if err != nil {
 		return nil, err

@@ -7,7 +7,6 @@ import (
 	"os"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/uuid"
 	coordinationv1client "k8s.io/client-go/kubernetes/typed/coordination/v1"
@@ -19,6 +18,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/tropopause/tropopause/internal/extension"
+	"github.com/tropopause/tropopause/internal/live"
 )
 
 var (
@@ -118,7 +118,7 @@ func (e *election) release(ctx context.Context, lock *resourcelock.LeaseLock) {
 		logger.Info("Released the lease")
 		return nil
 	})
-	if err != nil && !apierrors.IsNotFound(err) {
+	if err != nil && !live.Gone(err) {
 		logger.Error(err, "Could not release the lease, so it is left to expire")
 	}
 }

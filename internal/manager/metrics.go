@@ -8,14 +8,12 @@ import (
 	_ "k8s.io/component-base/metrics/prometheus/clientgo" // Client and leader election metrics.
 	"k8s.io/component-base/metrics/prometheus/controllers"
 	_ "k8s.io/component-base/metrics/prometheus/version" // kubernetes_build_info.
+
+	"github.com/tropopause/tropopause/internal/metric"
 )
 
-var syncsTotal = metrics.NewCounterVec(&metrics.CounterOpts{
-	Namespace:      "tropopause",
-	Name:           "syncs_total",
-	Help:           "Syncs by controller, queue and result: done, wait, conflict, stuck or error.",
-	StabilityLevel: metrics.ALPHA,
-}, []string{"controller", "queue", "result"})
+var syncsTotal = metric.CounterVec("tropopause_syncs_total",
+	"Syncs by controller, queue and result: done, wait, conflict, stuck or error.", "controller", "queue", "result")
 
 var registerMetrics = sync.OnceFunc(func() {
 	legacyregistry.MustRegister(syncsTotal)

@@ -14,6 +14,12 @@ func Wait(delay time.Duration, reason string) error {
 	return &waitError{delay: delay, reason: reason}
 }
 
+// WaitUntil waits for a time by the clock. Timers do not follow a clock that is set, so the
+// sync gets a turn at least once an hour. The time is added to the reason.
+func WaitUntil(at time.Time, reason string) error {
+	return Wait(min(time.Until(at), time.Hour), reason+" "+at.UTC().Format(time.RFC3339))
+}
+
 // Stuck marks an error that only a user can mend. The item is retried when it is
 // added again, and otherwise only at the worker's longest backoff.
 func Stuck(err error) error {

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/tropopause/tropopause/internal/live"
 	"github.com/tropopause/tropopause/internal/manager"
 )
 
@@ -67,7 +68,7 @@ func Keep(loop *manager.Loop, kept Object) {
 
 // outcome passes over the refusals which show only that a cache is behind.
 func outcome(err error) error {
-	if apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err) || apierrors.HasStatusCause(err, v1.NamespaceTerminatingCause) {
+	if apierrors.IsAlreadyExists(err) || live.Gone(err) || apierrors.HasStatusCause(err, v1.NamespaceTerminatingCause) {
 		return manager.Wait(5*time.Second, "the cache is behind: "+err.Error())
 	}
 	return err

@@ -12,7 +12,6 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
@@ -159,7 +158,7 @@ func (c *controller) assign(ctx context.Context, node *v1.Node) error {
 		assigned.Spec.PodCIDRs = append(assigned.Spec.PodCIDRs, r.String())
 	}
 	written, err := patch.Merged(ctx, c.loop.Client.CoreV1().Nodes(), node, assigned)
-	if apierrors.IsNotFound(err) {
+	if live.Gone(err) {
 		return manager.Wait(time.Second, "the node has gone, and the cache is behind")
 	} else if err != nil {
 		return manager.Warn(node, "CIDRAssignmentFailed", fmt.Errorf("giving node %s the ranges %v: %w", node.Name, ranges, err))

@@ -17,6 +17,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/tropopause/tropopause/internal/cacheindex"
+	"github.com/tropopause/tropopause/internal/live"
 	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/internal/workload"
 )
@@ -112,7 +113,7 @@ func (k *keeper[O]) sync(ctx context.Context, name cache.ObjectName) error {
 		return scaleErr
 	}
 	written, err := k.kind.UpdateStatus(ctx, owner, status)
-	if workload.Gone(err) {
+	if live.Gone(err) {
 		return nil
 	} else if err != nil {
 		return errors.Join(scaleErr, fmt.Errorf("updating the status: %w", err))

@@ -7,10 +7,10 @@ import (
 	"slices"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/tropopause/tropopause/internal/live"
 	"github.com/tropopause/tropopause/internal/manager"
 )
 
@@ -31,7 +31,7 @@ func Require(ctx context.Context, loop *manager.Loop, resource schema.GroupVersi
 		list, err := loop.Reader.Discovery().ServerResourcesForGroupVersionWithContext(asking, api)
 		if err == nil && slices.ContainsFunc(list.APIResources, func(r metav1.APIResource) bool { return r.Name == resource.Resource }) {
 			return nil
-		} else if err == nil || apierrors.IsNotFound(err) {
+		} else if err == nil || live.GoneOrUnserved(err) {
 			return manager.Skip(fmt.Sprintf("the API server does not serve %s in %s; restart the manager once it does", resource.Resource, api))
 		}
 		select {

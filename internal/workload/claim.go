@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/tropopause/tropopause/internal/live"
 	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/internal/patch"
 )
@@ -54,7 +55,7 @@ func (f *Family[O, D]) Claim(ctx context.Context, owner O) ([]D, error) {
 		case selected(dependent):
 			claimed = append(claimed, dependent)
 		case movable(dependent):
-			if _, err := f.relink(ctx, owner, dependent); err != nil && !Gone(err) {
+			if _, err := f.relink(ctx, owner, dependent); err != nil && !live.Gone(err) {
 				return nil, manager.Warn(owner, "FailedRelease", fmt.Errorf("releasing %s: %w", dependent.GetName(), err))
 			}
 		}
@@ -73,7 +74,7 @@ func (f *Family[O, D]) adopt(ctx context.Context, owner O, orphans []D) ([]D, er
 	var adopted []D
 	for _, orphan := range orphans {
 		written, err := f.relink(ctx, owner, orphan, f.Reference(owner))
-		if Gone(err) {
+		if live.Gone(err) {
 			continue
 		} else if err != nil {
 			return nil, manager.Warn(owner, "FailedAdopt", fmt.Errorf("adopting %s: %w", orphan.GetName(), err))
@@ -85,11 +86,11 @@ func (f *Family[O, D]) adopt(ctx context.Context, owner O, orphans []D) ([]D, er
 
 // Confirm reads the owner live, and fails unless it has the cached spec and is not being deleted.
 func (f *Family[O, D]) Confirm(ctx context.Context, owner O) error {
-	live, err := f.owner.Get(ctx, owner.GetNamespace(), owner.GetName())
-	if err != nil && !Gone(err) {
+	current, err := f.owner.Get(ctx, owner.GetNamespace(), owner.GetName())
+	if err != nil && !live.Gone(err) {
 		return fmt.Errorf("reading %s %s afresh: %w", f.owner.Kind.Kind, owner.GetName(), err)
 	}
-	if err != nil || live.GetUID() != owner.GetUID() || live.GetDeletionTimestamp() != nil || live.GetGeneration() != owner.GetGeneration() {
+	if err != nil || current.GetUID() != owner.GetUID() || current.GetDeletionTimestamp() != nil || current.GetGeneration() != owner.GetGeneration() {
 		return manager.Wait(cacheRecheck, "the cached owner is out of date")
 	}
 	return nil
@@ -120,7 +121,7 @@ func (f *Family[O, D]) Delete(ctx context.Context, dependent D) error {
 	err := f.dependent.Client(dependent.GetNamespace()).Delete(ctx, dependent.GetName(), metav1.DeleteOptions{
 		Preconditions: metav1.NewUIDPreconditions(string(dependent.GetUID())),
 	})
-	if err != nil && !Gone(err) {
+	if err != nil && !live.Gone(err) {
 		return fmt.Errorf("deleting %s: %w", dependent.GetName(), err)
 	}
 	f.mu.Lock()

@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/utils/ptr"
 
+	"github.com/tropopause/tropopause/internal/live"
 	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/internal/patch"
 )
@@ -142,7 +143,7 @@ func (h *History[O]) create(ctx context.Context, owner O, template *v1.PodTempla
 		return nil, fmt.Errorf("encoding the template: %w", err)
 	}
 	stored, err := h.cached.ControllerRevisions(owner.GetNamespace()).Get(revision.Name)
-	if apierrors.IsNotFound(err) {
+	if live.Gone(err) {
 		client := h.loop.Client.AppsV1().ControllerRevisions(owner.GetNamespace())
 		if stored, err = client.Create(ctx, revision, metav1.CreateOptions{}); apierrors.IsAlreadyExists(err) {
 			stored, err = client.Get(ctx, revision.Name, metav1.GetOptions{})

@@ -4,17 +4,11 @@ import (
 	"context"
 	"fmt"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/tropopause/tropopause/internal/live"
 	"github.com/tropopause/tropopause/internal/manager"
 )
-
-// Gone reports whether the API server itself says that there is no such object. A bare
-// 404, such as a proxy's, does not: no watch event would follow it.
-func Gone(err error) bool {
-	return apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err)
-}
 
 // StatusClient is the part of a typed client that writes a status.
 type StatusClient[O Object] interface {
@@ -25,7 +19,7 @@ type StatusClient[O Object] interface {
 // conflict if that was out of date. An object that is gone is not written, which is no error.
 func WriteStatus[O Object](ctx context.Context, loop *manager.Loop, client StatusClient[O], changed O) (written bool, err error) {
 	stored, err := client.UpdateStatus(ctx, changed, metav1.UpdateOptions{})
-	if Gone(err) {
+	if live.Gone(err) {
 		return false, nil
 	} else if err != nil {
 		return false, fmt.Errorf("updating the status: %w", err)

@@ -1,24 +1,17 @@
 package node
 
 import (
-	"sync"
-
 	"k8s.io/component-base/metrics"
-	"k8s.io/component-base/metrics/legacyregistry"
+
+	"github.com/tropopause/tropopause/internal/metric"
 )
 
 // The names and buckets are the stock loop's.
 var (
-	taintRemovalDelay = metrics.NewHistogram(&metrics.HistogramOpts{
-		Name:    "node_controller_cloud_provider_taint_removal_delay_seconds",
-		Help:    "Time from a Node's creation until its uninitialized taint is lifted.",
-		Buckets: metrics.ExponentialBuckets(1, 4, 6),
-	})
-	initialSyncDelay = metrics.NewHistogram(&metrics.HistogramOpts{
-		Name:    "node_controller_initial_node_sync_delay_seconds",
-		Help:    "Time from a Node's creation until the first try at initialising it.",
-		Buckets: metrics.ExponentialBuckets(1, 4, 6),
-	})
+	taintRemovalDelay = metric.Histogram("node_controller_cloud_provider_taint_removal_delay_seconds",
+		"Time from a Node's creation until its uninitialized taint is lifted.", metrics.ExponentialBuckets(1, 4, 6))
+	initialSyncDelay = metric.Histogram("node_controller_initial_node_sync_delay_seconds",
+		"Time from a Node's creation until the first try at initialising it.", metrics.ExponentialBuckets(1, 4, 6))
 
-	registerMetrics = sync.OnceFunc(func() { legacyregistry.MustRegister(taintRemovalDelay, initialSyncDelay) })
+	registerMetrics = metric.Registrar(taintRemovalDelay, initialSyncDelay)
 )

@@ -8,11 +8,11 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 
 	"github.com/tropopause/tropopause/internal/cloud"
+	"github.com/tropopause/tropopause/internal/live"
 	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/internal/patch"
 	"github.com/tropopause/tropopause/pkg/cloudprovider"
@@ -140,7 +140,7 @@ func (c *controller) dealWithAbsence(ctx context.Context, node *v1.Node, p pass,
 	err := c.loop.Client.CoreV1().Nodes().Delete(ctx, node.Name, metav1.DeleteOptions{
 		Preconditions: &metav1.Preconditions{UID: &node.UID, ResourceVersion: &node.ResourceVersion},
 	})
-	if apierrors.IsNotFound(err) {
+	if live.Gone(err) {
 		return nil
 	} else if err != nil {
 		return manager.Warn(node, reasonDeleteFailed, fmt.Errorf("deleting the Node of an instance that is gone: %w", err))

@@ -12,23 +12,20 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	corelisters "k8s.io/client-go/listers/core/v1"
-	"k8s.io/component-base/metrics"
-	"k8s.io/component-base/metrics/legacyregistry"
 
 	"github.com/tropopause/tropopause/internal/access"
 	"github.com/tropopause/tropopause/internal/cloud"
 	"github.com/tropopause/tropopause/internal/manager"
+	"github.com/tropopause/tropopause/internal/metric"
 	"github.com/tropopause/tropopause/internal/unwanted"
 	"github.com/tropopause/tropopause/pkg/cloudprovider"
 )
 
 var (
-	orphansFound = metrics.NewGaugeVec(&metrics.GaugeOpts{
-		Name: "tropopause_orphans",
-		Help: "Balancers and disks that were made for this cluster and that nothing wants.",
-	}, []string{"kind"})
+	orphansFound = metric.GaugeVec("tropopause_orphans",
+		"Balancers and disks that were made for this cluster and that nothing wants.", "kind")
 
-	registerMetrics = sync.OnceFunc(func() { legacyregistry.MustRegister(orphansFound) })
+	registerMetrics = metric.Registrar(orphansFound)
 )
 
 type options struct {

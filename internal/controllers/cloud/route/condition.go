@@ -9,11 +9,11 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/tropopause/tropopause/internal/cloud"
+	"github.com/tropopause/tropopause/internal/live"
 )
 
 const (
@@ -45,7 +45,7 @@ func (c *controller) syncCondition(ctx context.Context, name string) error {
 		return err
 	}
 	written, err := c.loop.Client.CoreV1().Nodes().Patch(ctx, name, types.StrategicMergePatchType, body, metav1.PatchOptions{}, "status")
-	if apierrors.IsNotFound(err) {
+	if live.Gone(err) {
 		return nil
 	} else if err != nil {
 		return fmt.Errorf("setting the %s condition: %w", v1.NodeNetworkUnavailable, err)

@@ -1,20 +1,13 @@
 package route
 
-import (
-	"sync"
-
-	"k8s.io/component-base/metrics"
-	"k8s.io/component-base/metrics/legacyregistry"
-)
+import "github.com/tropopause/tropopause/internal/metric"
 
 // The name and labels are the stock loop's.
 var (
-	syncsTotal = metrics.NewCounterVec(&metrics.CounterOpts{
-		Name: "route_controller_route_sync_total",
-		Help: "Periodic passes over the route table, and syncs of one range after a Node changed.",
-	}, []string{"outcome", "trigger"})
+	syncsTotal = metric.CounterVec("route_controller_route_sync_total",
+		"Periodic passes over the route table, and syncs of one range after a Node changed.", "outcome", "trigger")
 
-	registerMetrics = sync.OnceFunc(func() { legacyregistry.MustRegister(syncsTotal) })
+	registerMetrics = metric.Registrar(syncsTotal)
 )
 
 func countSync(trigger string, changed bool, err error) {

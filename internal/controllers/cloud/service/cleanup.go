@@ -8,7 +8,6 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
@@ -16,6 +15,7 @@ import (
 	upstream "k8s.io/cloud-provider"
 	"k8s.io/klog/v2"
 
+	"github.com/tropopause/tropopause/internal/live"
 	"github.com/tropopause/tropopause/internal/manager"
 )
 
@@ -42,7 +42,7 @@ func (c *controller) cleanUp(ctx context.Context, service *v1.Service) error {
 			meta.RemoveStatusCondition(&s.Status.Conditions, conditionReady)
 		}
 	})
-	if apierrors.IsNotFound(err) {
+	if live.Gone(err) {
 		return nil
 	}
 	return manager.Warn(service, reasonSyncFailed, err)

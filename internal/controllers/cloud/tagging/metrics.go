@@ -2,10 +2,8 @@ package tagging
 
 import (
 	"path"
-	"sync"
 
-	"k8s.io/component-base/metrics"
-	"k8s.io/component-base/metrics/legacyregistry"
+	"github.com/tropopause/tropopause/internal/metric"
 )
 
 // The name, labels and values are those of the official AWS manager, for its users' alerts.
@@ -15,12 +13,10 @@ const (
 )
 
 var (
-	errorsTotal = metrics.NewCounterVec(&metrics.CounterOpts{
-		Name: "cloudprovider_aws_tagging_controller_work_item_errors_total",
-		Help: "Failures to tag or untag an instance, and runs of ten such failures.",
-	}, []string{"error_type", "instance_id"})
+	errorsTotal = metric.CounterVec("cloudprovider_aws_tagging_controller_work_item_errors_total",
+		"Failures to tag or untag an instance, and runs of ten such failures.", "error_type", "instance_id")
 
-	registerMetrics = sync.OnceFunc(func() { legacyregistry.MustRegister(errorsTotal) })
+	registerMetrics = metric.Registrar(errorsTotal)
 )
 
 func countError(providerID string, exhausted bool) {

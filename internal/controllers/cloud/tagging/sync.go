@@ -7,12 +7,12 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	upstream "k8s.io/cloud-provider"
 	"k8s.io/klog/v2"
 
 	"github.com/tropopause/tropopause/internal/cloud"
+	"github.com/tropopause/tropopause/internal/live"
 	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/internal/patch"
 )
@@ -81,7 +81,7 @@ func (c *controller) mark(ctx context.Context, node *v1.Node) error {
 	marked := node.DeepCopy()
 	metav1.SetMetaDataLabel(&marked.ObjectMeta, c.tagger.Label, c.marker)
 	written, err := patch.Merged(ctx, c.loop.Client.CoreV1().Nodes(), node, marked)
-	if apierrors.IsNotFound(err) {
+	if live.Gone(err) {
 		return nil
 	} else if err != nil {
 		return fmt.Errorf("setting the label %s: %w", c.tagger.Label, err)

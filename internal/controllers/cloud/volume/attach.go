@@ -16,6 +16,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/tropopause/tropopause/internal/cloud"
+	"github.com/tropopause/tropopause/internal/live"
 	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/internal/neighbours"
 	"github.com/tropopause/tropopause/internal/patch"
@@ -142,7 +143,7 @@ func (c *controller) detach(ctx context.Context, attachment *storagev1.VolumeAtt
 	}
 	klog.FromContext(ctx).Info("Detached a disk", "disk", target.VolumeID, "node", attachment.Spec.NodeName)
 	_, err = edit(ctx, c.loop, c.loop.Client.StorageV1().VolumeAttachments(), attachment, func(a *storagev1.VolumeAttachment) { removeFinalizer(a, c.attacher) })
-	if err != nil && !apierrors.IsNotFound(err) {
+	if err != nil && !live.Gone(err) {
 		return fmt.Errorf("removing the finalizer: %w", err)
 	}
 	return nil

@@ -17,6 +17,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/tropopause/tropopause/internal/cloud"
+	"github.com/tropopause/tropopause/internal/live"
 	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/internal/patch"
 	"github.com/tropopause/tropopause/pkg/cloudprovider"
@@ -153,7 +154,7 @@ func (c *controller) releaseClaim(ctx context.Context, claim *v1.PersistentVolum
 	released := claim.DeepCopy()
 	removeFinalizer(released, c.provisioning)
 	written, err := patch.Merged(ctx, c.loop.Client.CoreV1().PersistentVolumeClaims(claim.Namespace), claim, released)
-	if apierrors.IsNotFound(err) {
+	if live.Gone(err) {
 		return nil
 	} else if err != nil {
 		return fmt.Errorf("removing the claim's finalizer: %w", err)

@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	volumehelpers "k8s.io/component-helpers/storage/volume"
 	"k8s.io/klog/v2"
@@ -154,7 +153,7 @@ func (c *controller) removeVolume(ctx context.Context, volume *v1.PersistentVolu
 			c.loop.Wrote(ctx, released)
 		}
 	}
-	if err != nil && !apierrors.IsNotFound(err) {
+	if err != nil && !live.Gone(err) {
 		return fmt.Errorf("removing the volume of a deleted disk: %w", err)
 	}
 	return nil
@@ -162,7 +161,7 @@ func (c *controller) removeVolume(ctx context.Context, volume *v1.PersistentVolu
 
 func (c *controller) editVolume(ctx context.Context, volume *v1.PersistentVolume, change func(*v1.PersistentVolume)) error {
 	_, err := edit(ctx, c.loop, c.loop.Client.CoreV1().PersistentVolumes(), volume, change)
-	if err != nil && !apierrors.IsNotFound(err) {
+	if err != nil && !live.Gone(err) {
 		return fmt.Errorf("changing volume %s: %w", volume.Name, err)
 	}
 	return nil

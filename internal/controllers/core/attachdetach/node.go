@@ -8,7 +8,6 @@ import (
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/klog/v2"
@@ -118,7 +117,7 @@ func (c *controller) report(ctx context.Context, s nodeState, plan nodePlan) err
 	wanted := s.node.DeepCopy()
 	wanted.Status.VolumesAttached = plan.attached
 	written, err := patch.Locked(ctx, c.loop.Client.CoreV1().Nodes(), s.node, wanted, "status")
-	if apierrors.IsNotFound(err) {
+	if live.Gone(err) {
 		return manager.Wait(recheck, "the cached node is gone")
 	} else if err != nil {
 		return fmt.Errorf("updating status.volumesAttached of node %s: %w", s.node.Name, err)
@@ -136,7 +135,7 @@ func (c *controller) detach(ctx context.Context, node *v1.Node, a attachment) er
 	// A direct volume went with its entry.
 	if !a.id.direct() {
 		err := c.loop.Client.StorageV1().VolumeAttachments().Delete(ctx, a.Name, *metav1.NewPreconditionDeleteOptions(string(a.UID)))
-		if apierrors.IsNotFound(err) {
+		if live.Gone(err) {
 			return nil
 		} else if err != nil {
 			return fmt.Errorf("deleting VolumeAttachment %s: %w", a.Name, err)

@@ -35,7 +35,7 @@ type tuning struct {
 
 type options struct {
 	tuning
-	concurrency int32
+	concurrency manager.Concurrency
 	period      time.Duration
 }
 
@@ -70,7 +70,7 @@ func Controller() manager.Controller {
 }
 
 func (o *options) addFlags(flags *pflag.FlagSet) {
-	flags.Int32Var(&o.concurrency, "concurrent-"+flagPrefix+"syncs", 5, "How many autoscalers are synced at once.")
+	o.concurrency.AddFlag(flags, "concurrent-"+flagPrefix+"syncs", 5, "How many autoscalers are synced at once.")
 	flags.DurationVar(&o.period, flagPrefix+"sync-period", 15*time.Second, "How often each autoscaler's metrics are read.")
 	flags.Float64Var(&o.tolerance, flagPrefix+"tolerance", 0.1, "How far a metric may be from its target, as a fraction of it, before anything is scaled.")
 	flags.DurationVar(&o.downscaleWindow, flagPrefix+"downscale-stabilization", 5*time.Minute,
@@ -82,10 +82,7 @@ func (o *options) addFlags(flags *pflag.FlagSet) {
 }
 
 func (o *options) validate() error {
-	var problems []error
-	if o.concurrency < 1 {
-		problems = append(problems, fmt.Errorf("--concurrent-%ssyncs is %d: use 1 or more", flagPrefix, o.concurrency))
-	}
+	problems := []error{o.concurrency.Validate()}
 	if o.period <= 0 {
 		problems = append(problems, fmt.Errorf("--%ssync-period is %s: use a period such as 15s", flagPrefix, o.period))
 	}
@@ -124,7 +121,7 @@ func (o *options) setup(_ context.Context, loop *manager.Loop) error {
 	c.targets, targetsErr = newTargets(loop.Config, apis)
 	c.meters, metersErr = newMeters(loop.Config, apis)
 	c.worker = manager.NewWorker(loop, manager.WorkerSpec[cache.ObjectName]{
-		Name: "horizontalpodautoscaler", Concurrency: int(o.concurrency), Sync: c.sync,
+		Name: "horizontalpodautoscaler", Concurrency: o.concurrency.Count(), Sync: c.sync,
 		// A failure keeps the pace: one bad metric must neither slow the others nor hasten scaling.
 		MinBackoff: o.period, MaxBackoff: o.period,
 	})

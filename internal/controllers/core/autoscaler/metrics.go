@@ -2,46 +2,26 @@ package autoscaler
 
 import (
 	"errors"
-	"sync"
 	"time"
 
 	"k8s.io/component-base/metrics"
-	"k8s.io/component-base/metrics/legacyregistry"
+
+	"github.com/tropopause/tropopause/internal/metric"
 )
 
-// subsystem, the names, the labels and the buckets are what existing dashboards query.
-const subsystem = "horizontal_pod_autoscaler_controller"
-
+// The names, the labels and the buckets are what existing dashboards query.
 var (
-	syncsTotal = metrics.NewCounterVec(&metrics.CounterOpts{
-		Subsystem:      subsystem,
-		Name:           "reconciliations_total",
-		Help:           "Syncs of autoscalers, by action (scale_up, scale_down or none) and error (spec, internal or none).",
-		StabilityLevel: metrics.ALPHA,
-	}, []string{"action", "error"})
-	syncDuration = metrics.NewHistogramVec(&metrics.HistogramOpts{
-		Subsystem:      subsystem,
-		Name:           "reconciliation_duration_seconds",
-		Help:           "Time that one sync of an autoscaler took.",
-		Buckets:        metrics.ExponentialBuckets(0.001, 2, 15),
-		StabilityLevel: metrics.ALPHA,
-	}, []string{"action", "error"})
-	proposalsTotal = metrics.NewCounterVec(&metrics.CounterOpts{
-		Subsystem:      subsystem,
-		Name:           "metric_computation_total",
-		Help:           "Readings of autoscalers' metrics, by the action that each asked for, error and type.",
-		StabilityLevel: metrics.ALPHA,
-	}, []string{"action", "error", "metric_type"})
-	proposalDuration = metrics.NewHistogramVec(&metrics.HistogramOpts{
-		Subsystem:      subsystem,
-		Name:           "metric_computation_duration_seconds",
-		Help:           "Time that one reading of a metric took.",
-		Buckets:        metrics.ExponentialBuckets(0.001, 2, 15),
-		StabilityLevel: metrics.ALPHA,
-	}, []string{"action", "error", "metric_type"})
+	syncsTotal = metric.CounterVec("horizontal_pod_autoscaler_controller_reconciliations_total",
+		"Syncs of autoscalers, by action (scale_up, scale_down or none) and error (spec, internal or none).", "action", "error")
+	syncDuration = metric.HistogramVec("horizontal_pod_autoscaler_controller_reconciliation_duration_seconds",
+		"Time that one sync of an autoscaler took.", metrics.ExponentialBuckets(0.001, 2, 15), "action", "error")
+	proposalsTotal = metric.CounterVec("horizontal_pod_autoscaler_controller_metric_computation_total",
+		"Readings of autoscalers' metrics, by the action that each asked for, error and type.", "action", "error", "metric_type")
+	proposalDuration = metric.HistogramVec("horizontal_pod_autoscaler_controller_metric_computation_duration_seconds",
+		"Time that one reading of a metric took.", metrics.ExponentialBuckets(0.001, 2, 15), "action", "error", "metric_type")
 )
 
-var registerMetrics = sync.OnceFunc(func() { legacyregistry.MustRegister(syncsTotal, syncDuration, proposalsTotal, proposalDuration) })
+var registerMetrics = metric.Registrar(syncsTotal, syncDuration, proposalsTotal, proposalDuration)
 
 func observeSync(change int32, err error, took time.Duration) {
 	syncsTotal.WithLabelValues(actionLabel(change), errorLabel(err)).Inc()

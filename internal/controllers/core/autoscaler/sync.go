@@ -16,6 +16,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 
+	"github.com/tropopause/tropopause/internal/live"
 	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/internal/phrase"
 )
@@ -84,7 +85,7 @@ func (c *controller) autoscale(ctx context.Context, a *autoscaler) error {
 
 func (c *controller) reportNoTarget(ctx context.Context, a *autoscaler, cause error) error {
 	// Through an outage, the autoscaler keeps its claim to the pods.
-	absent := apierrors.IsNotFound(cause) || errors.Is(cause, errUnserved) || errors.Is(cause, errSpec)
+	absent := live.Gone(cause) || errors.Is(cause, errUnserved) || errors.Is(cause, errSpec)
 	if key := cache.MetaObjectToName(a); absent || !c.census.knows(key) {
 		c.census.claim(key, nil)
 	}
@@ -165,9 +166,9 @@ func (c *controller) plan(ctx context.Context, a *autoscaler, s *situation, sele
 }
 
 func (c *controller) rescale(ctx context.Context, a *autoscaler, t *target, s *situation, p *plan, h *history) error {
-	live, err := c.loop.Client.AutoscalingV2().HorizontalPodAutoscalers(a.Namespace).Get(ctx, a.Name, metav1.GetOptions{})
+	current, err := c.loop.Client.AutoscalingV2().HorizontalPodAutoscalers(a.Namespace).Get(ctx, a.Name, metav1.GetOptions{})
 	switch {
-	case apierrors.IsNotFound(err), err == nil && !sameSpec(live, a):
+	case live.Gone(err), err == nil && !sameSpec(current, a):
 		return errOutdated
 	case err != nil:
 		return err
@@ -196,7 +197,7 @@ func (c *controller) writeStatus(ctx context.Context, a *autoscaler, status auto
 	// The stock role allows no patch.
 	written, err := c.loop.Client.AutoscalingV2().HorizontalPodAutoscalers(a.Namespace).UpdateStatus(ctx, updated, metav1.UpdateOptions{})
 	switch {
-	case apierrors.IsConflict(err), apierrors.IsNotFound(err):
+	case apierrors.IsConflict(err), live.Gone(err):
 		// The next period will do. A retry at once could scale twice on one measurement.
 		return nil
 	case err != nil:

@@ -21,12 +21,10 @@ import (
 
 	"github.com/tropopause/tropopause/internal/access"
 	"github.com/tropopause/tropopause/internal/bootstraptoken"
+	"github.com/tropopause/tropopause/internal/live"
 	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/internal/subset"
 )
-
-// longestWait bounds the harm of a change of the clock, which timers do not follow.
-const longestWait = time.Hour
 
 // Controller declares the loop.
 func Controller() manager.Controller {
@@ -92,7 +90,7 @@ func (s *signer) sync(ctx context.Context, name string) error {
 	if err != nil || until == nil {
 		return err
 	}
-	return manager.Wait(min(time.Until(*until), longestWait), "a token expires at "+until.UTC().Format(time.RFC3339))
+	return manager.WaitUntil(*until, "a token expires at")
 }
 
 func (s *signer) publish(ctx context.Context, info *v1.ConfigMap, signed map[string]string) error {
@@ -100,7 +98,7 @@ func (s *signer) publish(ctx context.Context, info *v1.ConfigMap, signed map[str
 	// The resource version makes this fail if the kubeconfig has changed since it was signed.
 	written, err := s.loop.Client.CoreV1().ConfigMaps(info.Namespace).Update(ctx, info, metav1.UpdateOptions{})
 	switch {
-	case apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err):
+	case live.Gone(err):
 		return nil
 	case apierrors.IsInvalid(err) && info.Immutable != nil && *info.Immutable:
 		return manager.Stuck(fmt.Errorf("the ConfigMap %s/%s cannot be signed: make it again without immutable", info.Namespace, info.Name))

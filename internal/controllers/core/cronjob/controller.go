@@ -4,7 +4,6 @@ package cronjob
 import (
 	"cmp"
 	"context"
-	"fmt"
 
 	"github.com/spf13/pflag"
 	batchv1 "k8s.io/api/batch/v1"
@@ -27,7 +26,7 @@ const kind = "CronJob"
 
 // Controller declares the loop.
 func Controller() manager.Controller {
-	var concurrency int32
+	var concurrency manager.Concurrency
 	return manager.Controller{
 		Name:        "cronjob-controller",
 		Aliases:     []string{"cronjob"},
@@ -44,15 +43,10 @@ func Controller() manager.Controller {
 			access.Rule("batch", "jobs", "get create delete"),
 		},
 		Flags: func(flags *pflag.FlagSet) {
-			flags.Int32Var(&concurrency, "concurrent-cron-job-syncs", 5, "How many CronJobs are synced at once.")
+			concurrency.AddFlag(flags, "concurrent-cron-job-syncs", 5, "How many CronJobs are synced at once.")
 		},
-		Validate: func() error {
-			if concurrency < 1 {
-				return fmt.Errorf("--concurrent-cron-job-syncs is %d: use 1 or more", concurrency)
-			}
-			return nil
-		},
-		Setup: func(_ context.Context, loop *manager.Loop) error { return setup(loop, int(concurrency)) },
+		Validate: concurrency.Validate,
+		Setup:    func(_ context.Context, loop *manager.Loop) error { return setup(loop, concurrency.Count()) },
 	}
 }
 

@@ -1,16 +1,13 @@
 package cronjob
 
 import (
-	"sync"
-
 	"k8s.io/component-base/metrics"
-	"k8s.io/component-base/metrics/legacyregistry"
+
+	"github.com/tropopause/tropopause/internal/metric"
 )
 
 // The name is what existing dashboards query.
-var lateness = metrics.NewHistogram(&metrics.HistogramOpts{
-	Subsystem: "cronjob_controller", Name: "job_creation_skew_duration_seconds", Help: "How long after its scheduled time a Job was created.",
-	Buckets: metrics.ExponentialBuckets(1, 2, 10), StabilityLevel: metrics.ALPHA,
-})
+var lateness = metric.Histogram("cronjob_controller_job_creation_skew_duration_seconds",
+	"How long after its scheduled time a Job was created.", metrics.ExponentialBuckets(1, 2, 10))
 
-var registerMetrics = sync.OnceFunc(func() { legacyregistry.MustRegister(lateness) })
+var registerMetrics = metric.Registrar(lateness)

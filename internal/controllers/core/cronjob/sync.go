@@ -58,7 +58,7 @@ func (c *controller) sync(ctx context.Context, name cache.ObjectName) error {
 
 	startErr := c.start(ctx, cronJob, p)
 	// Until the status is stored, a finished Job may be the only record of its run.
-	if err := c.writeStatus(ctx, cronJob, p); apierrors.IsNotFound(err) {
+	if err := c.writeStatus(ctx, cronJob, p); live.Gone(err) {
 		return nil
 	} else if err != nil {
 		return errors.Join(startErr, err)
@@ -169,7 +169,7 @@ func (c *controller) delete(ctx context.Context, cronJob *batchv1.CronJob, job *
 		PropagationPolicy: new(metav1.DeletePropagationBackground),
 		Preconditions:     &metav1.Preconditions{UID: &job.UID, ResourceVersion: &job.ResourceVersion},
 	})
-	if apierrors.IsNotFound(err) {
+	if live.Gone(err) {
 		return nil
 	} else if err != nil {
 		return manager.Warn(cronJob, "FailedDelete", fmt.Errorf("deleting job %s: %w", job.Name, err))

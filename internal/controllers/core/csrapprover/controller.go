@@ -10,7 +10,6 @@ import (
 
 	certificatesv1 "k8s.io/api/certificates/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	certificateslisters "k8s.io/client-go/listers/certificates/v1"
@@ -18,6 +17,7 @@ import (
 
 	"github.com/tropopause/tropopause/internal/access"
 	"github.com/tropopause/tropopause/internal/csr"
+	"github.com/tropopause/tropopause/internal/live"
 	"github.com/tropopause/tropopause/internal/manager"
 )
 
@@ -86,7 +86,7 @@ func (a *approver) sync(ctx context.Context, name string) error {
 func (a *approver) approve(ctx context.Context, request *certificatesv1.CertificateSigningRequest, right string) error {
 	// The resource version makes this fail if someone has denied or replaced the request since.
 	written, err := a.loop.Client.CertificatesV1().CertificateSigningRequests().UpdateApproval(ctx, request.Name, approved(request, right), metav1.UpdateOptions{})
-	if apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err) {
+	if live.Gone(err) {
 		return nil
 	} else if err != nil {
 		return fmt.Errorf("approving CertificateSigningRequest %s: %w", request.Name, err)

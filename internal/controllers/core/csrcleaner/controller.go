@@ -9,7 +9,6 @@ import (
 
 	certificatesv1 "k8s.io/api/certificates/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
@@ -18,11 +17,9 @@ import (
 
 	"github.com/tropopause/tropopause/internal/access"
 	"github.com/tropopause/tropopause/internal/csr"
+	"github.com/tropopause/tropopause/internal/live"
 	"github.com/tropopause/tropopause/internal/manager"
 )
-
-// longestWait bounds the harm of a change of the clock, which timers do not follow.
-const longestWait = time.Hour
 
 // Controller declares the loop.
 func Controller() manager.Controller {
@@ -69,14 +66,14 @@ func (c *cleaner) sync(ctx context.Context, name string) error {
 	if !ends {
 		return nil
 	}
-	if left := time.Until(deadline.At); left > 0 {
-		return manager.Wait(min(left, longestWait), "it is kept until "+deadline.At.UTC().Format(time.RFC3339))
+	if time.Now().Before(deadline.At) {
+		return manager.WaitUntil(deadline.At, "it is kept until")
 	}
 	// A request that has been approved or replaced since is judged afresh.
 	err := c.loop.Client.CertificatesV1().CertificateSigningRequests().Delete(ctx, name, metav1.DeleteOptions{
 		Preconditions: &metav1.Preconditions{UID: &request.UID, ResourceVersion: &request.ResourceVersion},
 	})
-	if apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err) {
+	if live.Gone(err) {
 		return nil
 	} else if err != nil {
 		return fmt.Errorf("deleting CertificateSigningRequest %s: %w", name, err)

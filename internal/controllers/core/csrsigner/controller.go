@@ -9,7 +9,6 @@ import (
 	certificatesv1 "k8s.io/api/certificates/v1"
 	v1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	certificateslisters "k8s.io/client-go/listers/certificates/v1"
@@ -17,6 +16,7 @@ import (
 
 	"github.com/tropopause/tropopause/internal/access"
 	"github.com/tropopause/tropopause/internal/csr"
+	"github.com/tropopause/tropopause/internal/live"
 	"github.com/tropopause/tropopause/internal/manager"
 )
 
@@ -102,7 +102,7 @@ func (s *signer) sync(ctx context.Context, name string) error {
 // answer names the resource version, so the certificate reaches only the request that was approved, once.
 func (s *signer) answer(ctx context.Context, request *certificatesv1.CertificateSigningRequest, message string, details ...any) error {
 	written, err := s.loop.Client.CertificatesV1().CertificateSigningRequests().UpdateStatus(ctx, request, metav1.UpdateOptions{})
-	if apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err) {
+	if live.Gone(err) {
 		return nil
 	} else if err != nil {
 		return fmt.Errorf("writing the status of CertificateSigningRequest %s: %w", request.Name, err)

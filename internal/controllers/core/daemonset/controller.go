@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -30,7 +29,7 @@ const kind = "DaemonSet"
 
 // Controller declares the loop.
 func Controller() manager.Controller {
-	var concurrency int32
+	var concurrency manager.Concurrency
 	return manager.Controller{
 		Name:        "daemonset-controller",
 		Aliases:     []string{"daemonset"},
@@ -51,15 +50,10 @@ func Controller() manager.Controller {
 			access.Rule("", "pods", "list create patch delete"),
 		},
 		Flags: func(flags *pflag.FlagSet) {
-			flags.Int32Var(&concurrency, "concurrent-daemonset-syncs", 2, "How many DaemonSets are synced at once.")
+			concurrency.AddFlag(flags, "concurrent-daemonset-syncs", 2, "How many DaemonSets are synced at once.")
 		},
-		Validate: func() error {
-			if concurrency < 1 {
-				return fmt.Errorf("--concurrent-daemonset-syncs is %d: use 1 or more", concurrency)
-			}
-			return nil
-		},
-		Setup: func(_ context.Context, loop *manager.Loop) error { return setup(loop, int(concurrency)) },
+		Validate: concurrency.Validate,
+		Setup:    func(_ context.Context, loop *manager.Loop) error { return setup(loop, concurrency.Count()) },
 	}
 }
 

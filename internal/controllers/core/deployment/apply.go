@@ -11,6 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/tropopause/tropopause/internal/live"
 	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/internal/patch"
 	"github.com/tropopause/tropopause/internal/workload"
@@ -80,7 +81,7 @@ func (c *controller) change(ctx context.Context, d *appsv1.Deployment, step chan
 	before.ResourceVersion, after.ResourceVersion = done.sets[i].ResourceVersion, done.sets[i].ResourceVersion
 	after.Generation = before.Generation
 	stored, err := patch.Locked(ctx, c.loop.Client.AppsV1().ReplicaSets(d.Namespace), &before, &after)
-	if workload.Gone(err) {
+	if live.Gone(err) {
 		return manager.Wait(cacheRecheck, "the cache still shows ReplicaSet "+before.Name)
 	} else if err != nil {
 		return manager.Warn(d, "ReplicaSetUpdateError", fmt.Errorf("updating ReplicaSet %s: %w", before.Name, err))

@@ -4,7 +4,6 @@ package deployment
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -24,7 +23,7 @@ import (
 
 // Controller declares the loop.
 func Controller() manager.Controller {
-	var concurrency int32
+	var concurrency manager.Concurrency
 	return manager.Controller{
 		Name:        "deployment-controller",
 		Aliases:     []string{"deployment"},
@@ -44,15 +43,10 @@ func Controller() manager.Controller {
 			access.Rule("", "pods", "list"),
 		},
 		Flags: func(flags *pflag.FlagSet) {
-			flags.Int32Var(&concurrency, "concurrent-deployment-syncs", 5, "How many Deployments are synced at once.")
+			concurrency.AddFlag(flags, "concurrent-deployment-syncs", 5, "How many Deployments are synced at once.")
 		},
-		Validate: func() error {
-			if concurrency < 1 {
-				return fmt.Errorf("--concurrent-deployment-syncs is %d: use 1 or more", concurrency)
-			}
-			return nil
-		},
-		Setup: func(_ context.Context, loop *manager.Loop) error { return setup(loop, int(concurrency)) },
+		Validate: concurrency.Validate,
+		Setup:    func(_ context.Context, loop *manager.Loop) error { return setup(loop, concurrency.Count()) },
 	}
 }
 

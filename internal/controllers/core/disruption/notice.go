@@ -7,10 +7,10 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/tropopause/tropopause/internal/live"
 	"github.com/tropopause/tropopause/internal/patch"
 	"github.com/tropopause/tropopause/internal/workload"
 )
@@ -36,7 +36,7 @@ func noticeExpiry(pod *v1.Pod) (at time.Time, standing bool) {
 
 func (c *controller) withdrawNotice(ctx context.Context, name cache.ObjectName) error {
 	pod, err := c.pods.Pods(name.Namespace).Get(name.Name)
-	if apierrors.IsNotFound(err) {
+	if live.Gone(err) {
 		return nil
 	} else if err != nil {
 		return err
@@ -54,7 +54,7 @@ func (c *controller) withdrawNotice(ctx context.Context, name cache.ObjectName) 
 		Type: v1.DisruptionTarget, Status: v1.ConditionFalse, ObservedGeneration: pod.Generation, LastTransitionTime: metav1.Now(),
 	}
 	written, err := patch.Locked(ctx, c.loop.Client.CoreV1().Pods(pod.Namespace), pod, spared, "status")
-	if workload.Gone(err) {
+	if live.Gone(err) {
 		return nil
 	} else if err != nil {
 		return fmt.Errorf("resetting the condition %s: %w", v1.DisruptionTarget, err)

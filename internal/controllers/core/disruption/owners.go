@@ -17,6 +17,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/utils/ptr"
 
+	"github.com/tropopause/tropopause/internal/live"
 	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/internal/workload"
 )
@@ -105,7 +106,7 @@ func watch[T workload.Object, C getter[T]](loop *manager.Loop, notify resized, i
 			return describe(object), nil
 		}
 		object, err := client(namespace).Get(ctx, reference.Name, metav1.GetOptions{})
-		if workload.Gone(err) || err == nil && object.GetUID() != reference.UID {
+		if live.Gone(err) || err == nil && object.GetUID() != reference.UID {
 			return owner{}, errGone
 		} else if err != nil {
 			return owner{}, err

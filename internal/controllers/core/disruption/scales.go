@@ -9,7 +9,6 @@ import (
 	"time"
 
 	autoscalingv1 "k8s.io/api/autoscaling/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -18,6 +17,7 @@ import (
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/dynamic"
 
+	"github.com/tropopause/tropopause/internal/live"
 	"github.com/tropopause/tropopause/internal/manager"
 )
 
@@ -56,7 +56,7 @@ func (s *scales) find(ctx context.Context, namespace string, reference *metav1.O
 	}
 	reply, err := s.client.Resource(kind.GroupVersion().WithResource(resource.Name)).Namespace(namespace).
 		Get(ctx, reference.Name, metav1.GetOptions{}, "scale")
-	if apierrors.IsNotFound(err) {
+	if live.GoneOrUnserved(err) {
 		// It may be the subresource that has gone.
 		s.resources.Delete(kind)
 		return owner{}, errGone

@@ -9,9 +9,9 @@ import (
 	v1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/tropopause/tropopause/internal/live"
 	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/internal/reminder"
 	"github.com/tropopause/tropopause/internal/workload"
@@ -30,7 +30,7 @@ const (
 
 func (c *controller) sync(ctx context.Context, name cache.ObjectName) error {
 	budget, err := c.budgets.PodDisruptionBudgets(name.Namespace).Get(name.Name)
-	if apierrors.IsNotFound(err) {
+	if live.Gone(err) {
 		c.coverage.forget(name)
 		return nil
 	} else if err != nil {

@@ -21,6 +21,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/tropopause/tropopause/internal/access"
+	"github.com/tropopause/tropopause/internal/live"
 	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/internal/servicepods"
 )
@@ -60,22 +61,19 @@ func declare(leftoverAge time.Duration) manager.Controller {
 }
 
 type options struct {
-	concurrency int32
+	concurrency manager.Concurrency
 	batchPeriod time.Duration
 	leftoverAge time.Duration
 }
 
 func (o *options) addFlags(flags *pflag.FlagSet) {
-	flags.Int32Var(&o.concurrency, "concurrent-endpoint-syncs", 5, "How many Services have their Endpoints synced at once.")
+	o.concurrency.AddFlag(flags, "concurrent-endpoint-syncs", 5, "How many Services have their Endpoints synced at once.")
 	flags.DurationVar(&o.batchPeriod, "endpoint-updates-batch-period", 0,
 		"How long a change to a pod waits, so that later ones share its write to the Endpoints.")
 }
 
 func (o *options) validate() error {
-	var problems []error
-	if o.concurrency < 1 {
-		problems = append(problems, fmt.Errorf("--concurrent-endpoint-syncs is %d: use 1 or more", o.concurrency))
-	}
+	problems := []error{o.concurrency.Validate()}
 	if o.batchPeriod < 0 {
 		problems = append(problems, fmt.Errorf("--endpoint-updates-batch-period is %s: use 0 or more", o.batchPeriod))
 	}
@@ -101,7 +99,7 @@ func (o *options) setup(_ context.Context, loop *manager.Loop) (err error) {
 		endpoints: core.Endpoints().Lister(),
 		triggers:  endpointutil.NewTriggerTimeTracker(),
 	}
-	worker := manager.NewWorker(loop, manager.WorkerSpec[cache.ObjectName]{Name: "endpoint", Concurrency: int(o.concurrency), Sync: c.sync})
+	worker := manager.NewWorker(loop, manager.WorkerSpec[cache.ObjectName]{Name: "endpoint", Concurrency: o.concurrency.Count(), Sync: c.sync})
 	manager.Watch(loop, core.Endpoints().Informer(), func(before, after *v1.Endpoints) {
 		name := cache.MetaObjectToName(cmp.Or(after, before))
 		service, _ := c.services.Services(name.Namespace).Get(name.Name) // Nil if there is none.
@@ -184,13 +182,13 @@ func (c *controller) deleteLeftover(ctx context.Context, leftover *v1.Endpoints)
 	_, err := core.Services(leftover.Namespace).Get(ctx, leftover.Name, metav1.GetOptions{})
 	if err == nil {
 		return manager.Wait(5*time.Second, "the Service exists, and the cache is behind")
-	} else if !apierrors.IsNotFound(err) || apierrors.IsUnexpectedServerError(err) {
+	} else if !live.Gone(err) {
 		return fmt.Errorf("confirming that Service %s is gone: %w", klog.KObj(leftover), err)
 	}
 	err = core.Endpoints(leftover.Namespace).Delete(ctx, leftover.Name, metav1.DeleteOptions{
 		Preconditions: &metav1.Preconditions{UID: &leftover.UID, ResourceVersion: &leftover.ResourceVersion},
 	})
-	if err != nil && !apierrors.IsNotFound(err) {
+	if err != nil && !live.Gone(err) {
 		return fmt.Errorf("deleting the leftover Endpoints %s: %w", klog.KObj(leftover), err)
 	}
 	return nil

@@ -65,22 +65,20 @@ func Controller() manager.Controller {
 }
 
 type options struct {
-	concurrency, sliceSize int32
-	batchPeriod            time.Duration
+	concurrency manager.Concurrency
+	sliceSize   int32
+	batchPeriod time.Duration
 }
 
 func (o *options) addFlags(flags *pflag.FlagSet) {
-	flags.Int32Var(&o.concurrency, "concurrent-service-endpoint-syncs", 5, "How many Services have their EndpointSlices synced at once.")
+	o.concurrency.AddFlag(flags, "concurrent-service-endpoint-syncs", 5, "How many Services have their EndpointSlices synced at once.")
 	flags.Int32Var(&o.sliceSize, "max-endpoints-per-slice", 100, "The size to which an EndpointSlice is filled, at most 1000.")
 	flags.DurationVar(&o.batchPeriod, "endpointslice-updates-batch-period", 0,
 		"How long a change to a pod waits, so that later ones share its write to the EndpointSlices.")
 }
 
 func (o *options) validate() error {
-	var problems []error
-	if o.concurrency < 1 {
-		problems = append(problems, fmt.Errorf("--concurrent-service-endpoint-syncs is %d: use 1 or more", o.concurrency))
-	}
+	problems := []error{o.concurrency.Validate()}
 	if o.sliceSize < 1 || o.sliceSize > maxSliceSize {
 		problems = append(problems, fmt.Errorf("--max-endpoints-per-slice is %d: use 1 to %d", o.sliceSize, maxSliceSize))
 	}
@@ -122,7 +120,7 @@ func (o *options) setup(_ context.Context, loop *manager.Loop) (err error) {
 		triggers: endpointutil.NewTriggerTimeTracker(),
 		notices:  reminder.New(loop.Events, clock.RealClock{}),
 	}
-	c.worker = manager.NewWorker(loop, manager.WorkerSpec[cache.ObjectName]{Name: "endpoint_slice", Concurrency: int(o.concurrency), Sync: c.sync})
+	c.worker = manager.NewWorker(loop, manager.WorkerSpec[cache.ObjectName]{Name: "endpoint_slice", Concurrency: o.concurrency.Count(), Sync: c.sync})
 	c.zones = manager.NewWorker(loop, manager.WorkerSpec[string]{
 		Name: "endpoint_slice_zones", Sync: func(ctx context.Context, _ string) error { return c.countZones(ctx) },
 	})

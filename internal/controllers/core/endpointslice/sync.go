@@ -17,6 +17,7 @@ import (
 	"k8s.io/klog/v2"
 	"k8s.io/utils/ptr"
 
+	"github.com/tropopause/tropopause/internal/live"
 	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/internal/servicepods"
 )
@@ -83,7 +84,7 @@ func (c *controller) apply(ctx context.Context, p *plan) error {
 		if err == nil {
 			c.loop.Wrote(ctx, updated)
 			written, altered = append(written, updated), altered || !sameLists(slice, updated)
-		} else if !apierrors.IsNotFound(err) || apierrors.IsUnexpectedServerError(err) {
+		} else if !live.Gone(err) {
 			// One that is gone brings another sync, through the watch.
 			failures = append(failures, fmt.Errorf("updating EndpointSlice %s: %w", klog.KObj(slice), err))
 		}
@@ -136,7 +137,7 @@ func (c *controller) remove(ctx context.Context, slice *discoveryv1.EndpointSlic
 	err := c.loop.Client.DiscoveryV1().EndpointSlices(slice.Namespace).Delete(ctx, slice.Name, metav1.DeleteOptions{
 		Preconditions: &metav1.Preconditions{UID: &slice.UID, ResourceVersion: &slice.ResourceVersion},
 	})
-	if err != nil && !apierrors.IsNotFound(err) {
+	if err != nil && !live.Gone(err) {
 		return fmt.Errorf("deleting EndpointSlice %s: %w", klog.KObj(slice), err)
 	}
 	return nil

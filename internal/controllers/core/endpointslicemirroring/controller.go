@@ -58,22 +58,20 @@ func Controller() manager.Controller {
 }
 
 type options struct {
-	concurrency, subsetSize int32
-	batchPeriod             time.Duration
+	concurrency manager.Concurrency
+	subsetSize  int32
+	batchPeriod time.Duration
 }
 
 func (o *options) addFlags(flags *pflag.FlagSet) {
-	flags.Int32Var(&o.concurrency, "mirroring-concurrent-service-endpoint-syncs", 5, "How many Endpoints are mirrored at once.")
+	o.concurrency.AddFlag(flags, "mirroring-concurrent-service-endpoint-syncs", 5, "How many Endpoints are mirrored at once.")
 	flags.Int32Var(&o.subsetSize, "mirroring-max-endpoints-per-subset", maxSliceSize, "How many addresses are mirrored for one set of ports, at most 1000.")
 	flags.DurationVar(&o.batchPeriod, "mirroring-endpointslice-updates-batch-period", 0,
 		"How long an edit to a mirrored EndpointSlice stands before it is undone, so that later ones share the write.")
 }
 
 func (o *options) validate() error {
-	var problems []error
-	if o.concurrency < 1 {
-		problems = append(problems, fmt.Errorf("--mirroring-concurrent-service-endpoint-syncs is %d: use 1 or more", o.concurrency))
-	}
+	problems := []error{o.concurrency.Validate()}
 	if o.subsetSize < 1 || o.subsetSize > maxSliceSize {
 		problems = append(problems, fmt.Errorf("--mirroring-max-endpoints-per-subset is %d: use 1 to %d", o.subsetSize, maxSliceSize))
 	}
@@ -103,7 +101,7 @@ func (o *options) setup(_ context.Context, loop *manager.Loop) error {
 		options: o, loop: loop, endpoints: core.Endpoints().Lister(), services: core.Services().Lister(),
 		notices: reminder.New(loop.Events, clock.RealClock{}), totals: newTotals(),
 	}
-	c.worker = manager.NewWorker(loop, manager.WorkerSpec[cache.ObjectName]{Name: "endpoint_slice_mirroring", Concurrency: int(o.concurrency), Sync: c.sync})
+	c.worker = manager.NewWorker(loop, manager.WorkerSpec[cache.ObjectName]{Name: "endpoint_slice_mirroring", Concurrency: o.concurrency.Count(), Sync: c.sync})
 	manager.Watch(loop, core.Endpoints().Informer(), c.endpointsChanged)
 	manager.Watch(loop, core.Services().Informer(), func(before, after *v1.Service) {
 		if handWritten(before) != handWritten(after) {

@@ -6,44 +6,37 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/component-base/metrics"
-	"k8s.io/component-base/metrics/legacyregistry"
 
+	"github.com/tropopause/tropopause/internal/metric"
 	"github.com/tropopause/tropopause/internal/mirroring"
 )
 
-const subsystem = "endpoint_slice_mirroring_controller"
-
 // The names and buckets are what existing dashboards query.
 var (
-	addedPerSync   = histogram("endpoints_added_per_sync", "Endpoints that a sync adds to slices.", 2)
-	updatedPerSync = histogram("endpoints_updated_per_sync", "Endpoints that a sync changes in slices.", 2)
-	removedPerSync = histogram("endpoints_removed_per_sync", "Endpoints that a sync removes from slices.", 2)
-	skippedPerSync = histogram("addresses_skipped_per_sync", "Addresses that a sync leaves out, as invalid or too many.", 2)
-	syncDuration   = histogram("endpoints_sync_duration", "Seconds that a sync takes.", 0.001)
+	addedPerSync = metric.Histogram("endpoint_slice_mirroring_controller_endpoints_added_per_sync",
+		"Endpoints that a sync adds to slices.", metrics.ExponentialBuckets(2, 2, 15))
+	updatedPerSync = metric.Histogram("endpoint_slice_mirroring_controller_endpoints_updated_per_sync",
+		"Endpoints that a sync changes in slices.", metrics.ExponentialBuckets(2, 2, 15))
+	removedPerSync = metric.Histogram("endpoint_slice_mirroring_controller_endpoints_removed_per_sync",
+		"Endpoints that a sync removes from slices.", metrics.ExponentialBuckets(2, 2, 15))
+	skippedPerSync = metric.Histogram("endpoint_slice_mirroring_controller_addresses_skipped_per_sync",
+		"Addresses that a sync leaves out, as invalid or too many.", metrics.ExponentialBuckets(2, 2, 15))
+	syncDuration = metric.Histogram("endpoint_slice_mirroring_controller_endpoints_sync_duration",
+		"Seconds that a sync takes.", metrics.ExponentialBuckets(0.001, 2, 15))
 
-	endpointsDesired = gauge("endpoints_desired", "Endpoints that mirrored slices should list.")
-	slicesDesired    = gauge("desired_endpoint_slices", "Mirrored slices that there should be.")
-	slicesPlanned    = gauge("num_endpoint_slices", "Mirrored slices that there are once the planned writes are made.")
+	endpointsDesired = metric.Gauge("endpoint_slice_mirroring_controller_endpoints_desired",
+		"Endpoints that mirrored slices should list.")
+	slicesDesired = metric.Gauge("endpoint_slice_mirroring_controller_desired_endpoint_slices",
+		"Mirrored slices that there should be.")
+	slicesPlanned = metric.Gauge("endpoint_slice_mirroring_controller_num_endpoint_slices",
+		"Mirrored slices that there are once the planned writes are made.")
 
-	changesTotal = metrics.NewCounterVec(&metrics.CounterOpts{
-		Subsystem: subsystem, Name: "changes", Help: "Writes to mirrored slices.", StabilityLevel: metrics.ALPHA,
-	}, []string{"operation"})
+	changesTotal = metric.CounterVec("endpoint_slice_mirroring_controller_changes",
+		"Writes to mirrored slices.", "operation")
 )
 
-var registerMetrics = sync.OnceFunc(func() {
-	legacyregistry.MustRegister(addedPerSync, updatedPerSync, removedPerSync, skippedPerSync, syncDuration,
-		endpointsDesired, slicesDesired, slicesPlanned, changesTotal)
-})
-
-func histogram(name, help string, firstBucket float64) *metrics.Histogram {
-	return metrics.NewHistogram(&metrics.HistogramOpts{
-		Subsystem: subsystem, Name: name, Help: help, StabilityLevel: metrics.ALPHA, Buckets: metrics.ExponentialBuckets(firstBucket, 2, 15),
-	})
-}
-
-func gauge(name, help string) *metrics.Gauge {
-	return metrics.NewGauge(&metrics.GaugeOpts{Subsystem: subsystem, Name: name, Help: help, StabilityLevel: metrics.ALPHA})
-}
+var registerMetrics = metric.Registrar(addedPerSync, updatedPerSync, removedPerSync, skippedPerSync, syncDuration,
+	endpointsDesired, slicesDesired, slicesPlanned, changesTotal)
 
 // tally is a share of the gauges.
 type tally struct{ endpoints, desired, planned int }

@@ -98,7 +98,7 @@ func (c *controller) apply(ctx context.Context, endpoints *v1.Endpoints, p mirro
 			c.loop.Wrote(ctx, updated)
 			changesTotal.WithLabelValues("update").Inc()
 			altered = altered || !mirroring.Same(slice, updated)
-		case apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err):
+		case live.Gone(err):
 			// The watch brings another sync, which replaces it.
 			p.Remove = nil
 		case failure == nil || apierrors.IsConflict(failure):
@@ -134,7 +134,7 @@ func (c *controller) remove(ctx context.Context, slices ...*discoveryv1.Endpoint
 		})
 		if err == nil {
 			changesTotal.WithLabelValues("delete").Inc()
-		} else if !apierrors.IsNotFound(err) {
+		} else if !live.Gone(err) {
 			return fmt.Errorf("deleting EndpointSlice %s: %w", klog.KObj(slice), err)
 		}
 	}

@@ -35,7 +35,7 @@ const (
 
 // Controller declares the loop.
 func Controller() manager.Controller {
-	var concurrency int32
+	var concurrency manager.Concurrency
 	return manager.Controller{
 		Name:        "ephemeral-volume-controller",
 		Aliases:     []string{"ephemeral-volume"},
@@ -52,15 +52,10 @@ func Controller() manager.Controller {
 			access.Rule("", "pods/finalizers", "update"),
 		},
 		Flags: func(flags *pflag.FlagSet) {
-			flags.Int32Var(&concurrency, "concurrent-ephemeralvolume-syncs", 5, "How many pods are given the claims of their ephemeral volumes at once.")
+			concurrency.AddFlag(flags, "concurrent-ephemeralvolume-syncs", 5, "How many pods are given the claims of their ephemeral volumes at once.")
 		},
-		Validate: func() error {
-			if concurrency < 1 {
-				return fmt.Errorf("--concurrent-ephemeralvolume-syncs is %d: use 1 or more", concurrency)
-			}
-			return nil
-		},
-		Setup: func(_ context.Context, loop *manager.Loop) error { return setup(loop, int(concurrency)) },
+		Validate: concurrency.Validate,
+		Setup:    func(_ context.Context, loop *manager.Loop) error { return setup(loop, concurrency.Count()) },
 	}
 }
 

@@ -7,7 +7,6 @@ package garbagecollector
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -34,7 +33,7 @@ const (
 
 type options struct {
 	enabled     bool
-	concurrency int32
+	concurrency manager.Concurrency
 	patience    time.Duration
 }
 
@@ -53,15 +52,10 @@ func declare(patience time.Duration) manager.Controller {
 		Rules:             []rbacv1.PolicyRule{access.Rule("*", "*", "get list patch delete")},
 		Flags: func(flags *pflag.FlagSet) {
 			flags.BoolVar(&o.enabled, "enable-garbage-collector", true, "Run the garbage collector. Give the API server the same value.")
-			flags.Int32Var(&o.concurrency, "concurrent-gc-syncs", 20, "How many objects the garbage collector works on at once.")
+			o.concurrency.AddFlag(flags, "concurrent-gc-syncs", 20, "How many objects the garbage collector works on at once.")
 		},
-		Validate: func() error {
-			if o.concurrency < 1 {
-				return fmt.Errorf("--concurrent-gc-syncs is %d: use 1 or more", o.concurrency)
-			}
-			return nil
-		},
-		Setup: o.setup,
+		Validate: o.concurrency.Validate,
+		Setup:    o.setup,
 	}
 }
 
@@ -99,10 +93,10 @@ func (o *options) setup(_ context.Context, loop *manager.Loop) error {
 		failing: utilcache.NewLRUExpireCache(memorySize),
 	}
 	c.dependents = manager.NewWorker(loop, manager.WorkerSpec[key]{
-		Name: "garbage_collector_attempt_to_delete", Concurrency: int(o.concurrency), Sync: c.collect,
+		Name: "garbage_collector_attempt_to_delete", Concurrency: o.concurrency.Count(), Sync: c.collect,
 	})
 	c.scopes = manager.NewWorker(loop, manager.WorkerSpec[string]{
-		Name: "garbage_collector_attempt_to_orphan", Concurrency: int(o.concurrency), Timeout: 10 * time.Minute, Sync: c.finish,
+		Name: "garbage_collector_attempt_to_orphan", Concurrency: o.concurrency.Count(), Timeout: 10 * time.Minute, Sync: c.finish,
 	})
 	sweeper := manager.NewWorker(loop, manager.WorkerSpec[string]{Name: "garbage_collector_graph_changes", Sync: c.sweep})
 	c.view = loop.Kinds.NewView(kinds.Interest{

@@ -15,18 +15,19 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/tropopause/tropopause/internal/kinds"
+	"github.com/tropopause/tropopause/internal/live"
 )
 
 // isMissing is true only of a 404 that names the object. Any other comes from a proxy,
 // or from a server that does not serve the kind, and says nothing about the object.
 func isMissing(err error, name string) bool {
 	status, ok := errors.AsType[*apierrors.StatusError](err)
-	return ok && apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err) &&
+	return ok && live.Gone(err) &&
 		status.ErrStatus.Details != nil && status.ErrStatus.Details.Name == name
 }
 
 // isUnserved takes an error from read, which has already set aside a missing object.
-func isUnserved(err error) bool { return apierrors.IsNotFound(err) }
+func isUnserved(err error) bool { return live.GoneOrUnserved(err) }
 
 func (c *controller) objects(resource kinds.Resource, namespace string) metadata.ResourceInterface {
 	return c.client.Resource(resource.GroupVersionResource).Namespace(namespace)

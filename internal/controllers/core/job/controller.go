@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 
 	"github.com/spf13/pflag"
@@ -28,7 +27,7 @@ const kind = "Job"
 
 // Controller declares the loop.
 func Controller() manager.Controller {
-	var concurrency int32
+	var concurrency manager.Concurrency
 	return manager.Controller{
 		Name:        "job-controller",
 		Aliases:     []string{"job"},
@@ -45,15 +44,10 @@ func Controller() manager.Controller {
 			access.Rule("", "pods", "list create patch delete"),
 		},
 		Flags: func(flags *pflag.FlagSet) {
-			flags.Int32Var(&concurrency, "concurrent-job-syncs", 5, "How many Jobs are synced at once.")
+			concurrency.AddFlag(flags, "concurrent-job-syncs", 5, "How many Jobs are synced at once.")
 		},
-		Validate: func() error {
-			if concurrency < 1 {
-				return fmt.Errorf("--concurrent-job-syncs is %d: use 1 or more", concurrency)
-			}
-			return nil
-		},
-		Setup: func(_ context.Context, loop *manager.Loop) error { return setup(loop, int(concurrency)) },
+		Validate: concurrency.Validate,
+		Setup:    func(_ context.Context, loop *manager.Loop) error { return setup(loop, concurrency.Count()) },
 	}
 }
 

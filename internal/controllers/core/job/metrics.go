@@ -2,43 +2,40 @@ package job
 
 import (
 	"errors"
-	"sync"
 	"time"
 
 	batchv1 "k8s.io/api/batch/v1"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/component-base/metrics"
-	"k8s.io/component-base/metrics/legacyregistry"
 	"k8s.io/utils/ptr"
 
+	"github.com/tropopause/tropopause/internal/metric"
 	"github.com/tropopause/tropopause/internal/workload"
 )
 
-const subsystem = "job_controller"
-
 // The names and labels are what existing dashboards query.
 var (
-	syncSeconds = metrics.NewHistogramVec(&metrics.HistogramOpts{
-		Subsystem: subsystem, Name: "job_sync_duration_seconds", Help: "How long the syncs of Jobs take.",
-		Buckets: metrics.ExponentialBuckets(0.004, 2, 15), StabilityLevel: metrics.ALPHA,
-	}, []string{"completion_mode", "result", "action"})
-	syncs           = counter("job_syncs_total", "Syncs of Jobs.", "completion_mode", "result", "action")
-	finishedJobs    = counter("jobs_finished_total", "Jobs that have ended.", "completion_mode", "result", "reason")
-	finishedPods    = counter("job_pods_finished_total", "Pods that a Job's status has counted.", "completion_mode", "result")
-	finishedIndexes = counter("job_finished_indexes_total", "Indexes that have ended.", "status", "backoffLimit")
-	createdPods     = counter("job_pods_creation_total", "Pods created, and syncs in which that failed.", "reason", "status")
-	judgedPods      = counter("pod_failures_handled_by_failure_policy_total", "Failed pods that matched a rule.", "action")
-	heldPods        = counter("terminated_pods_tracking_finalizer_total", "Finished pods seen with the finalizer, and seen to lose it.", "event")
-	externalJobs    = counter("jobs_by_external_controller_total", "Jobs seen that name another controller.", "controller_name")
+	syncSeconds = metric.HistogramVec("job_controller_job_sync_duration_seconds",
+		"How long the syncs of Jobs take.", metrics.ExponentialBuckets(0.004, 2, 15), "completion_mode", "result", "action")
+	syncs = metric.CounterVec("job_controller_job_syncs_total",
+		"Syncs of Jobs.", "completion_mode", "result", "action")
+	finishedJobs = metric.CounterVec("job_controller_jobs_finished_total",
+		"Jobs that have ended.", "completion_mode", "result", "reason")
+	finishedPods = metric.CounterVec("job_controller_job_pods_finished_total",
+		"Pods that a Job's status has counted.", "completion_mode", "result")
+	finishedIndexes = metric.CounterVec("job_controller_job_finished_indexes_total",
+		"Indexes that have ended.", "status", "backoffLimit")
+	createdPods = metric.CounterVec("job_controller_job_pods_creation_total",
+		"Pods created, and syncs in which that failed.", "reason", "status")
+	judgedPods = metric.CounterVec("job_controller_pod_failures_handled_by_failure_policy_total",
+		"Failed pods that matched a rule.", "action")
+	heldPods = metric.CounterVec("job_controller_terminated_pods_tracking_finalizer_total",
+		"Finished pods seen with the finalizer, and seen to lose it.", "event")
+	externalJobs = metric.CounterVec("job_controller_jobs_by_external_controller_total",
+		"Jobs seen that name another controller.", "controller_name")
 )
 
-var registerMetrics = sync.OnceFunc(func() {
-	legacyregistry.MustRegister(syncSeconds, syncs, finishedJobs, finishedPods, finishedIndexes, createdPods, judgedPods, heldPods, externalJobs)
-})
-
-func counter(name, help string, labels ...string) *metrics.CounterVec {
-	return metrics.NewCounterVec(&metrics.CounterOpts{Subsystem: subsystem, Name: name, Help: help, StabilityLevel: metrics.ALPHA}, labels)
-}
+var registerMetrics = metric.Registrar(syncSeconds, syncs, finishedJobs, finishedPods, finishedIndexes, createdPods, judgedPods, heldPods, externalJobs)
 
 func countSync(job *batchv1.Job, p *plan, err error, took time.Duration) {
 	result, action := "success", "tracking"

@@ -85,7 +85,7 @@ func (c *controller) apply(ctx context.Context, s situation, p plan) error {
 		s.pods = append(s.pods, created...)
 		p = s.decide()
 	}
-	if err := c.writeStatus(ctx, job, p.status); apierrors.IsNotFound(err) {
+	if err := c.writeStatus(ctx, job, p.status); live.Gone(err) {
 		return nil
 	} else if err != nil {
 		return errors.Join(createErr, err)

@@ -8,8 +8,8 @@ import (
 	"golang.org/x/sync/errgroup"
 	batchv1 "k8s.io/api/batch/v1"
 	v1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/tropopause/tropopause/internal/live"
 	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/internal/patch"
 )
@@ -48,7 +48,7 @@ func setTracking(ctx context.Context, loop *manager.Loop, pods []*v1.Pod, on boo
 		}
 		patches.Go(func() error {
 			written, err := send(ctx, loop.Client.CoreV1().Pods(pod.Namespace), pod, withTracking(pod, on))
-			if apierrors.IsNotFound(err) {
+			if live.Gone(err) {
 				return nil
 			} else if err != nil {
 				return fmt.Errorf("changing the finalizers of pod %s: %w", pod.Name, err)

@@ -8,13 +8,13 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/klog/v2"
 
+	"github.com/tropopause/tropopause/internal/live"
 	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/internal/patch"
 	"github.com/tropopause/tropopause/internal/tokensecret"
@@ -115,7 +115,7 @@ func (c *cleaner) retire(ctx context.Context, secret *v1.Secret, cutoff time.Tim
 			logger.Info("Deleted a token that was invalid and unused")
 		}
 	}
-	if err == nil || apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err) {
+	if err == nil || live.Gone(err) {
 		return nil
 	}
 	return fmt.Errorf("retiring Secret %s/%s: %w", secret.Namespace, secret.Name, err)

@@ -12,6 +12,7 @@ import (
 	"k8s.io/client-go/metadata"
 
 	"github.com/tropopause/tropopause/internal/kinds"
+	"github.com/tropopause/tropopause/internal/live"
 )
 
 const (
@@ -98,7 +99,7 @@ func deleteAll(ctx context.Context, client metadata.ResourceInterface, objects [
 			options.Preconditions = &metav1.Preconditions{UID: &uid}
 		}
 		err := client.Delete(ctx, objects[i].Name, options)
-		if err == nil || apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
+		if err == nil || live.GoneOrUnserved(err) || apierrors.IsConflict(err) {
 			return nil
 		}
 		return fmt.Errorf("deleting %s: %w", objects[i].Name, err)

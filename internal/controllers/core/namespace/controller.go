@@ -12,7 +12,6 @@ import (
 	"github.com/spf13/pflag"
 	v1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -22,6 +21,7 @@ import (
 
 	"github.com/tropopause/tropopause/internal/access"
 	"github.com/tropopause/tropopause/internal/kinds"
+	"github.com/tropopause/tropopause/internal/live"
 	"github.com/tropopause/tropopause/internal/manager"
 )
 
@@ -30,7 +30,7 @@ import (
 const settleTime = 5 * time.Second
 
 type options struct {
-	concurrency int32
+	concurrency manager.Concurrency
 	syncPeriod  time.Duration
 	settleTime  time.Duration
 }
@@ -52,7 +52,7 @@ func declare(settleTime time.Duration) manager.Controller {
 			access.Rule("*", "*", "list delete deletecollection"),
 		},
 		Flags: func(flags *pflag.FlagSet) {
-			flags.Int32Var(&o.concurrency, "concurrent-namespace-syncs", 10, "How many namespaces are emptied at once.")
+			o.concurrency.AddFlag(flags, "concurrent-namespace-syncs", 10, "How many namespaces are emptied at once.")
 			flags.DurationVar(&o.syncPeriod, "namespace-sync-period", 5*time.Minute,
 				"How often the namespace loop notes which APIs have nothing to delete, and looks over all terminating namespaces.")
 		},
@@ -62,10 +62,7 @@ func declare(settleTime time.Duration) manager.Controller {
 }
 
 func (o *options) validate() error {
-	var problems []error
-	if o.concurrency < 1 {
-		problems = append(problems, fmt.Errorf("--concurrent-namespace-syncs is %d: use 1 or more", o.concurrency))
-	}
+	problems := []error{o.concurrency.Validate()}
 	if o.syncPeriod < 0 {
 		problems = append(problems, fmt.Errorf("--namespace-sync-period is %s: use a period such as 5m, or 0 for never", o.syncPeriod))
 	}
@@ -105,7 +102,7 @@ func (o *options) setup(_ context.Context, loop *manager.Loop) error {
 		noticed:    map[key]time.Time{},
 	}
 	worker := manager.NewWorker(loop, manager.WorkerSpec[key]{
-		Name: "namespace", Concurrency: int(o.concurrency), Timeout: 10 * time.Minute, MaxBackoff: longestPause, Sync: c.sync,
+		Name: "namespace", Concurrency: o.concurrency.Count(), Timeout: 10 * time.Minute, MaxBackoff: longestPause, Sync: c.sync,
 	})
 	namespaces := loop.Informers.Core().V1().Namespaces()
 	manager.Watch(loop, namespaces.Informer(), func(before, after *v1.Namespace) {
@@ -203,7 +200,7 @@ var errFinished = errors.New("the namespace needs nothing more")
 func (c *controller) read(ctx context.Context, k key) (*v1.Namespace, error) {
 	namespace, err := c.loop.Client.CoreV1().Namespaces().Get(ctx, k.name, metav1.GetOptions{})
 	switch {
-	case apierrors.IsNotFound(err), err == nil && (namespace.UID != k.uid || !awaitsUs(namespace)):
+	case live.Gone(err), err == nil && (namespace.UID != k.uid || !awaitsUs(namespace)):
 		return nil, errFinished
 	case err != nil:
 		return nil, fmt.Errorf("reading namespace %s: %w", k.name, err)

@@ -1,42 +1,28 @@
 package nodelifecycle
 
 import (
-	"sync"
-
 	"k8s.io/component-base/metrics"
-	"k8s.io/component-base/metrics/legacyregistry"
+
+	"github.com/tropopause/tropopause/internal/metric"
 )
 
-// subsystem, the names and the zone label's values are what existing dashboards query.
-const subsystem = "node_collector"
-
+// The names and the zone label's values are what existing dashboards query.
 var (
-	zoneHealth     = zoneGauge("zone_health", "Percentage of a zone's nodes that are ready.")
-	zoneSize       = zoneGauge("zone_size", "Nodes in a zone, less those excluded from disruption checks.")
-	unhealthyNodes = zoneGauge("unhealthy_nodes_in_zone", "Nodes in a zone that are not ready.")
-	evictionsTotal = metrics.NewCounterVec(&metrics.CounterOpts{
-		Subsystem:      subsystem,
-		Name:           "evictions_total",
-		Help:           "Nodes that this process has tainted so that their pods are evicted.",
-		StabilityLevel: metrics.STABLE,
-	}, []string{"zone"})
-	confirmDuration = histogram("update_node_health_duration_seconds",
+	zoneHealth = metric.GaugeVec("node_collector_zone_health",
+		"Percentage of a zone's nodes that are ready.", "zone")
+	zoneSize = metric.GaugeVec("node_collector_zone_size",
+		"Nodes in a zone, less those excluded from disruption checks.", "zone")
+	unhealthyNodes = metric.GaugeVec("node_collector_unhealthy_nodes_in_zone",
+		"Nodes in a zone that are not ready.", "zone")
+	evictionsTotal = metric.CounterVec("node_collector_evictions_total",
+		"Nodes that this process has tainted so that their pods are evicted.", "zone")
+	confirmDuration = metric.Histogram("node_collector_update_node_health_duration_seconds",
 		"Time taken to ask after one overdue node and mark it.", metrics.ExponentialBuckets(0.001, 4, 8))
-	monitorDuration = histogram("update_all_nodes_health_duration_seconds",
+	monitorDuration = metric.Histogram("node_collector_update_all_nodes_health_duration_seconds",
 		"Time taken to look over all nodes.", metrics.ExponentialBuckets(0.01, 4, 8))
 )
 
-var registerMetrics = sync.OnceFunc(func() {
-	legacyregistry.MustRegister(zoneHealth, zoneSize, unhealthyNodes, evictionsTotal, confirmDuration, monitorDuration)
-})
-
-func zoneGauge(name, help string) *metrics.GaugeVec {
-	return metrics.NewGaugeVec(&metrics.GaugeOpts{Subsystem: subsystem, Name: name, Help: help, StabilityLevel: metrics.ALPHA}, []string{"zone"})
-}
-
-func histogram(name, help string, buckets []float64) *metrics.Histogram {
-	return metrics.NewHistogram(&metrics.HistogramOpts{Subsystem: subsystem, Name: name, Help: help, Buckets: buckets, StabilityLevel: metrics.ALPHA})
-}
+var registerMetrics = metric.Registrar(zoneHealth, zoneSize, unhealthyNodes, evictionsTotal, confirmDuration, monitorDuration)
 
 func setZoneMetrics(zone string, h health) {
 	percent := 100.0

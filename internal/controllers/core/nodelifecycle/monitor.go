@@ -6,13 +6,13 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/component-helpers/node/topology"
 	"k8s.io/klog/v2"
 
+	"github.com/tropopause/tropopause/internal/live"
 	"github.com/tropopause/tropopause/internal/patch"
 )
 
@@ -82,7 +82,7 @@ func (c *controller) confirmSilence(ctx context.Context, name string) error {
 	defer func() { confirmDuration.Observe(time.Since(started).Seconds()) }()
 
 	node, err := c.listen(ctx, name)
-	if apierrors.IsNotFound(err) {
+	if live.Gone(err) {
 		return nil
 	} else if err != nil {
 		// What keeps us from the server may keep the node from it too.

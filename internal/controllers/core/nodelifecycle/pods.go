@@ -8,7 +8,6 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -104,7 +103,7 @@ func (c *controller) markNotReady(ctx context.Context, pod *v1.Pod) error {
 	ready := podReadiness(changed)
 	ready.Status, ready.LastTransitionTime = v1.ConditionFalse, metav1.Now()
 	written, err := patch.Locked(ctx, c.loop.Client.CoreV1().Pods(pod.Namespace), pod, changed, "status")
-	if apierrors.IsNotFound(err) {
+	if live.Gone(err) {
 		return nil
 	} else if err != nil {
 		return fmt.Errorf("marking pod %s/%s not ready: %w", pod.Namespace, pod.Name, err)

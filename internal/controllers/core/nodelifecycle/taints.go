@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 
+	"github.com/tropopause/tropopause/internal/live"
 	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/internal/patch"
 )
@@ -25,7 +26,7 @@ func (c *controller) syncTaints(ctx context.Context, name string) error {
 		return nil
 	}
 	written, err := patch.Locked(ctx, c.loop.Client.CoreV1().Nodes(), node, wanted)
-	if apierrors.IsNotFound(err) {
+	if live.Gone(err) {
 		return nil
 	} else if err != nil {
 		return fmt.Errorf("writing the taints and labels of node %s: %w", name, err)
@@ -55,7 +56,7 @@ func (c *controller) taintNextInZone(ctx context.Context, zone string) error {
 		// A node that keeps failing must not hold up those behind it.
 		c.zones.dismiss(zone, name)
 		switch {
-		case apierrors.IsConflict(err), apierrors.IsNotFound(err):
+		case apierrors.IsConflict(err), live.Gone(err):
 			// Nothing was written, so the turn passes to the next.
 		case err != nil:
 			// The write may have landed.

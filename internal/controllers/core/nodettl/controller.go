@@ -10,13 +10,13 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	corelisters "k8s.io/client-go/listers/core/v1"
 
 	"github.com/tropopause/tropopause/internal/access"
+	"github.com/tropopause/tropopause/internal/live"
 	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/internal/patch"
 	"github.com/tropopause/tropopause/internal/ttltiers"
@@ -111,7 +111,7 @@ func (c *controller) sync(ctx context.Context, name string) error {
 	changed := node.DeepCopy()
 	metav1.SetMetaDataAnnotation(&changed.ObjectMeta, v1.ObjectTTLAnnotationKey, strconv.Itoa(seconds))
 	written, err := patch.Merged(ctx, c.loop.Client.CoreV1().Nodes(), node, changed)
-	if apierrors.IsNotFound(err) {
+	if live.Gone(err) {
 		return nil
 	} else if err != nil {
 		return fmt.Errorf("annotating Node %s: %w", name, err)

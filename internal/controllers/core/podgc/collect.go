@@ -67,14 +67,9 @@ func (c *controller) quarantineEnd(pod *v1.Pod) time.Time {
 	return until
 }
 
-// gone is false for a 404 from anything but the API server, such as a proxy.
-func gone(err error) bool {
-	return apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err)
-}
-
 func (c *controller) collect(ctx context.Context, pod *v1.Pod, why reason) error {
 	err := podremoval.Remove(ctx, c.loop, pod, failed(pod, why), new(int64(0)))
-	if gone(err) {
+	if live.Gone(err) {
 		return nil
 	} else if apierrors.IsConflict(err) {
 		return err

@@ -1,21 +1,13 @@
 package podgc
 
-import (
-	"sync"
-
-	"k8s.io/component-base/metrics"
-	"k8s.io/component-base/metrics/legacyregistry"
-)
+import "github.com/tropopause/tropopause/internal/metric"
 
 // The names and labels are what existing dashboards query.
 var (
-	attemptsTotal = counter("force_delete_pods_total", "Attempts to delete a pod by force.")
-	errorsTotal   = counter("force_delete_pod_errors_total", "Attempts to delete a pod by force that failed.")
+	attemptsTotal = metric.CounterVec("pod_gc_collector_force_delete_pods_total",
+		"Attempts to delete a pod by force.", "namespace", "reason")
+	errorsTotal = metric.CounterVec("pod_gc_collector_force_delete_pod_errors_total",
+		"Attempts to delete a pod by force that failed.", "namespace", "reason")
 )
 
-var registerMetrics = sync.OnceFunc(func() { legacyregistry.MustRegister(attemptsTotal, errorsTotal) })
-
-func counter(name, help string) *metrics.CounterVec {
-	options := &metrics.CounterOpts{Subsystem: "pod_gc_collector", Name: name, Help: help, StabilityLevel: metrics.ALPHA}
-	return metrics.NewCounterVec(options, []string{"namespace", "reason"})
-}
+var registerMetrics = metric.Registrar(attemptsTotal, errorsTotal)

@@ -21,6 +21,7 @@ import (
 	"github.com/tropopause/tropopause/internal/access"
 	"github.com/tropopause/tropopause/internal/coalesce"
 	"github.com/tropopause/tropopause/internal/kinds"
+	"github.com/tropopause/tropopause/internal/live"
 	"github.com/tropopause/tropopause/internal/manager"
 )
 
@@ -33,23 +34,18 @@ const (
 
 // Controller declares the loop.
 func Controller() manager.Controller {
-	var concurrency int32
+	var concurrency manager.Concurrency
 	return manager.Controller{
 		Name:    "validatingadmissionpolicy-status-controller",
 		Summary: "Type-checks the expressions of each ValidatingAdmissionPolicy, and records the warnings in its status.",
 		Watches: []schema.GroupVersionResource{admissionv1.SchemeGroupVersion.WithResource("validatingadmissionpolicies")},
 		Rules:   []rbacv1.PolicyRule{access.Rule(admissionv1.GroupName, "validatingadmissionpolicies/status", "patch")},
 		Flags: func(flags *pflag.FlagSet) {
-			flags.Int32Var(&concurrency, "concurrent-validating-admission-policy-status-syncs", 5, "How many admission policies are type-checked at once.")
+			concurrency.AddFlag(flags, "concurrent-validating-admission-policy-status-syncs", 5, "How many admission policies are type-checked at once.")
 		},
-		Validate: func() error {
-			if concurrency < 1 {
-				return fmt.Errorf("--concurrent-validating-admission-policy-status-syncs is %d: use 1 or more", concurrency)
-			}
-			return nil
-		},
+		Validate: concurrency.Validate,
 		Setup: func(_ context.Context, loop *manager.Loop) error {
-			setup(loop, int(concurrency))
+			setup(loop, concurrency.Count())
 			return nil
 		},
 	}
@@ -113,7 +109,7 @@ func (c *controller) report(ctx context.Context, policy *admissionv1.ValidatingA
 	written, err := c.loop.Client.AdmissionregistrationV1().ValidatingAdmissionPolicies().
 		ApplyStatus(ctx, applied, metav1.ApplyOptions{FieldManager: fieldManager, Force: true})
 	switch {
-	case apierrors.IsConflict(err), apierrors.IsNotFound(err):
+	case apierrors.IsConflict(err), live.Gone(err):
 		// The watch will bring the change, and a check is too dear to repeat until then.
 		return nil
 	case err != nil:

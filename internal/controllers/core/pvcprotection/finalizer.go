@@ -8,11 +8,11 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 
+	"github.com/tropopause/tropopause/internal/live"
 	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/internal/podclaims"
 )
@@ -25,7 +25,7 @@ const (
 
 func (p *protector) protect(ctx context.Context, name cache.ObjectName) error {
 	claim, err := p.claims.PersistentVolumeClaims(name.Namespace).Get(name.Name)
-	if apierrors.IsNotFound(err) {
+	if live.Gone(err) {
 		return nil
 	} else if err != nil || !unprotected(claim) {
 		return err
@@ -89,7 +89,7 @@ func (p *protector) setFinalizers(ctx context.Context, claim *v1.PersistentVolum
 	claim = claim.DeepCopy()
 	claim.Finalizers = finalizers
 	written, err := p.loop.Client.CoreV1().PersistentVolumeClaims(claim.Namespace).Update(ctx, claim, metav1.UpdateOptions{})
-	if apierrors.IsNotFound(err) {
+	if live.Gone(err) {
 		return nil
 	} else if err != nil {
 		return fmt.Errorf("updating the finalizers of PersistentVolumeClaim %s: %w", klog.KObj(claim), err)

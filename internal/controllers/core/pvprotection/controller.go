@@ -9,13 +9,13 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/klog/v2"
 
 	"github.com/tropopause/tropopause/internal/access"
+	"github.com/tropopause/tropopause/internal/live"
 	"github.com/tropopause/tropopause/internal/manager"
 )
 
@@ -53,7 +53,7 @@ func setup(_ context.Context, loop *manager.Loop) error {
 
 func (p *protector) sync(ctx context.Context, name string) error {
 	volume, err := p.volumes.Get(name)
-	if apierrors.IsNotFound(err) {
+	if live.Gone(err) {
 		return nil
 	} else if err != nil {
 		return err
@@ -66,7 +66,7 @@ func (p *protector) sync(ctx context.Context, name string) error {
 	volume.Finalizers = finalizers
 	// The resource version makes this fail if the volume has been bound since.
 	written, err := p.loop.Client.CoreV1().PersistentVolumes().Update(ctx, volume, metav1.UpdateOptions{})
-	if apierrors.IsNotFound(err) {
+	if live.Gone(err) {
 		return nil
 	} else if err != nil {
 		return fmt.Errorf("updating the finalizers of PersistentVolume %s: %w", name, err)

@@ -3,7 +3,6 @@ package replicaset
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/spf13/pflag"
 	appsv1 "k8s.io/api/apps/v1"
@@ -20,7 +19,7 @@ import (
 
 // Controller declares the loop.
 func Controller() manager.Controller {
-	var concurrency int32
+	var concurrency manager.Concurrency
 	return manager.Controller{
 		Name:        "replicaset-controller",
 		Aliases:     []string{"replicaset"},
@@ -37,16 +36,11 @@ func Controller() manager.Controller {
 			access.Rule("", "pods", "list create patch delete"),
 		},
 		Flags: func(flags *pflag.FlagSet) {
-			flags.Int32Var(&concurrency, "concurrent-replicaset-syncs", 5, "How many ReplicaSets are synced at once.")
+			concurrency.AddFlag(flags, "concurrent-replicaset-syncs", 5, "How many ReplicaSets are synced at once.")
 		},
-		Validate: func() error {
-			if concurrency < 1 {
-				return fmt.Errorf("--concurrent-replicaset-syncs is %d: use 1 or more", concurrency)
-			}
-			return nil
-		},
+		Validate: concurrency.Validate,
 		Setup: func(_ context.Context, loop *manager.Loop) error {
-			return replicas.Setup(loop, kind(loop), int(concurrency))
+			return replicas.Setup(loop, kind(loop), concurrency.Count())
 		},
 	}
 }

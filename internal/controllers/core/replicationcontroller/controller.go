@@ -3,7 +3,6 @@ package replicationcontroller
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/spf13/pflag"
 	appsv1 "k8s.io/api/apps/v1"
@@ -20,7 +19,7 @@ import (
 
 // Controller declares the loop.
 func Controller() manager.Controller {
-	var concurrency int32
+	var concurrency manager.Concurrency
 	return manager.Controller{
 		Name:        "replicationcontroller-controller",
 		Aliases:     []string{"replicationcontroller"},
@@ -38,16 +37,11 @@ func Controller() manager.Controller {
 			access.Rule("", "pods", "list create patch delete"),
 		},
 		Flags: func(flags *pflag.FlagSet) {
-			flags.Int32Var(&concurrency, "concurrent-rc-syncs", 5, "How many ReplicationControllers are synced at once.")
+			concurrency.AddFlag(flags, "concurrent-rc-syncs", 5, "How many ReplicationControllers are synced at once.")
 		},
-		Validate: func() error {
-			if concurrency < 1 {
-				return fmt.Errorf("--concurrent-rc-syncs is %d: use 1 or more", concurrency)
-			}
-			return nil
-		},
+		Validate: concurrency.Validate,
 		Setup: func(_ context.Context, loop *manager.Loop) error {
-			return replicas.Setup(loop, kind(loop), int(concurrency))
+			return replicas.Setup(loop, kind(loop), concurrency.Count())
 		},
 	}
 }

@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	resourcev1 "k8s.io/api/resource/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
@@ -30,7 +29,7 @@ func (c *controller) syncClaim(ctx context.Context, name cache.ObjectName) error
 			remaining = append(remaining, consumer)
 		}
 	}
-	if err := c.release(ctx, claim, planRelease(claim, remaining, c.ownerDone(claim))); !apierrors.IsNotFound(err) {
+	if err := c.release(ctx, claim, planRelease(claim, remaining, c.ownerDone(claim))); !live.Gone(err) {
 		problems = append(problems, err)
 	}
 	return errors.Join(problems...)
@@ -100,7 +99,7 @@ func (c *controller) remove(ctx context.Context, claim *resourcev1.ResourceClaim
 	err := c.loop.Client.ResourceV1().ResourceClaims(claim.Namespace).Delete(ctx, claim.Name, metav1.DeleteOptions{
 		Preconditions: &metav1.Preconditions{UID: &claim.UID, ResourceVersion: &claim.ResourceVersion},
 	})
-	if err != nil && !apierrors.IsNotFound(err) {
+	if err != nil && !live.Gone(err) {
 		return fmt.Errorf("deleting ResourceClaim %s: %w", klog.KObj(claim), err)
 	}
 	return nil

@@ -19,6 +19,7 @@ import (
 	"github.com/tropopause/tropopause/internal/access"
 	"github.com/tropopause/tropopause/internal/cacheindex"
 	"github.com/tropopause/tropopause/internal/manager"
+	"github.com/tropopause/tropopause/internal/metric"
 	"github.com/tropopause/tropopause/internal/served"
 )
 
@@ -87,7 +88,7 @@ func setup(ctx context.Context, loop *manager.Loop) error {
 			c.queuePods(c.podsByTemplate.Get(cache.MetaObjectToName(after).String()))
 		}
 	})
-	loop.OnStart(newCensus(claims.Informer().GetStore()).publish)
+	loop.OnStart(metric.Publisher(newCensus(claims.Informer().GetStore())))
 	return errors.Join(
 		c.podsByClaim.Add(pods.Informer(), "resourceclaim/claim", claimsOf),
 		c.podsByTemplate.Add(pods.Informer(), "resourceclaim/template", templatesOf),

@@ -1,25 +1,22 @@
 package resourceclaim
 
 import (
-	"context"
 	"slices"
 	"strconv"
-	"sync"
 
 	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/component-base/metrics"
-	"k8s.io/component-base/metrics/legacyregistry"
-	"k8s.io/klog/v2"
 	"k8s.io/utils/ptr"
+
+	"github.com/tropopause/tropopause/internal/metric"
 )
 
 // The names and labels here are what existing dashboards query.
-var createsTotal = metrics.NewCounterVec(&metrics.CounterOpts{
-	Name: "resourceclaim_controller_creates_total", Help: "Attempts to create a ResourceClaim from a template.", StabilityLevel: metrics.ALPHA,
-}, []string{"status", "admin_access"})
+var createsTotal = metric.CounterVec("resourceclaim_controller_creates_total",
+	"Attempts to create a ResourceClaim from a template.", "status", "admin_access")
 
-var registerMetrics = sync.OnceFunc(func() { legacyregistry.MustRegister(createsTotal) })
+var registerMetrics = metric.Registrar(createsTotal)
 
 func countCreate(claim *resourcev1.ResourceClaim, err error) {
 	status := "success"
@@ -43,18 +40,8 @@ type census struct {
 }
 
 func newCensus(claims cache.Store) *census {
-	return &census{claims: claims, desc: metrics.NewDesc(
-		"resourceclaim_controller_resource_claims", "ResourceClaims that exist.", []string{"allocated", "admin_access"}, nil, metrics.ALPHA, "")}
-}
-
-// publish serves the count until ctx ends. Failing to is no reason to stop the loop.
-func (c *census) publish(ctx context.Context) error {
-	if err := legacyregistry.CustomRegister(c); err != nil {
-		klog.FromContext(ctx).Error(err, "Cannot serve the count of ResourceClaims")
-	} else {
-		context.AfterFunc(ctx, func() { legacyregistry.Registerer().Unregister(c) })
-	}
-	return nil
+	return &census{claims: claims, desc: metric.Collected(
+		"resourceclaim_controller_resource_claims", "ResourceClaims that exist.", "allocated", "admin_access")}
 }
 
 func (c *census) DescribeWithStability(out chan<- *metrics.Desc) { out <- c.desc }

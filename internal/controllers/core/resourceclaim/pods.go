@@ -132,7 +132,7 @@ func (c *controller) record(ctx context.Context, pod *v1.Pod, provided map[strin
 		}
 	}
 	written, err := patch.Merged(ctx, c.loop.Client.CoreV1().Pods(pod.Namespace), pod, changed, "status")
-	if apierrors.IsNotFound(err) {
+	if live.Gone(err) {
 		return nil
 	} else if err != nil {
 		return fmt.Errorf("recording the claims of pod %s: %w", klog.KObj(pod), err)
@@ -152,7 +152,7 @@ func (c *controller) reserve(ctx context.Context, claim *resourcev1.ResourceClai
 	}
 	changed := claim.DeepCopy()
 	changed.Status.ReservedFor = append(changed.Status.ReservedFor, resourcev1.ResourceClaimConsumerReference{Resource: "pods", Name: pod.Name, UID: pod.UID})
-	if _, err := c.write(ctx, claim, changed, "status"); err != nil && !apierrors.IsNotFound(err) {
+	if _, err := c.write(ctx, claim, changed, "status"); err != nil && !live.Gone(err) {
 		return fmt.Errorf("reserving ResourceClaim %s for pod %s: %w", klog.KObj(claim), pod.Name, err)
 	}
 	return nil

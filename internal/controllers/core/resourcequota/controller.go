@@ -35,7 +35,7 @@ const (
 )
 
 type options struct {
-	concurrency int32
+	concurrency manager.Concurrency
 	syncPeriod  time.Duration
 	grace       time.Duration
 }
@@ -60,7 +60,7 @@ func declare(grace time.Duration) manager.Controller {
 		WatchesEverything: true,
 		Rules:             []rbacv1.PolicyRule{access.Rule("", "resourcequotas/status", "update"), access.Rule("*", "*", "list")},
 		Flags: func(flags *pflag.FlagSet) {
-			flags.Int32Var(&o.concurrency, "concurrent-resource-quota-syncs", 5, "How many quotas are counted at once.")
+			o.concurrency.AddFlag(flags, "concurrent-resource-quota-syncs", 5, "How many quotas are counted at once.")
 			flags.DurationVar(&o.syncPeriod, "resource-quota-sync-period", 5*time.Minute, "How often every quota is counted again, though nothing changed.")
 		},
 		Validate: o.validate,
@@ -69,10 +69,7 @@ func declare(grace time.Duration) manager.Controller {
 }
 
 func (o *options) validate() error {
-	var problems []error
-	if o.concurrency < 1 {
-		problems = append(problems, fmt.Errorf("--concurrent-resource-quota-syncs is %d: use 1 or more", o.concurrency))
-	}
+	problems := []error{o.concurrency.Validate()}
 	if o.syncPeriod < 0 {
 		problems = append(problems, fmt.Errorf("--resource-quota-sync-period is %s: use a period such as 5m, or 0 for never", o.syncPeriod))
 	}
@@ -101,7 +98,7 @@ func (o *options) setup(_ context.Context, loop *manager.Loop) error {
 	quotas := loop.Informers.Core().V1().ResourceQuotas()
 	c := &controller{options: o, loop: loop, metadata: client, quotas: quotas.Lister(), ledgers: map[types.UID]*ledger{}}
 	c.worker = manager.NewWorker(loop, manager.WorkerSpec[cache.ObjectName]{
-		Name: "resourcequota_primary", Concurrency: int(o.concurrency), Sync: c.sync,
+		Name: "resourcequota_primary", Concurrency: o.concurrency.Count(), Sync: c.sync,
 	})
 	c.view = loop.Kinds.NewView(kinds.Interest{
 		Wants:      c.isLimited,

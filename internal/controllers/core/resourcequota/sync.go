@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/tools/pager"
 
 	"github.com/tropopause/tropopause/internal/kinds"
+	"github.com/tropopause/tropopause/internal/live"
 	"github.com/tropopause/tropopause/internal/manager"
 )
 
@@ -25,7 +26,7 @@ const reasonFailedCount = "FailedCount"
 
 func (c *controller) sync(ctx context.Context, name cache.ObjectName) error {
 	q, err := c.quotas.ResourceQuotas(name.Namespace).Get(name.Name)
-	if apierrors.IsNotFound(err) {
+	if live.Gone(err) {
 		return nil
 	} else if err != nil {
 		return err
@@ -144,7 +145,7 @@ func (c *controller) write(ctx context.Context, q *v1.ResourceQuota, used v1.Res
 	q = q.DeepCopy()
 	q.Status = v1.ResourceQuotaStatus{Hard: q.Spec.Hard, Used: used}
 	written, err := c.loop.Client.CoreV1().ResourceQuotas(q.Namespace).UpdateStatus(ctx, q, metav1.UpdateOptions{})
-	if apierrors.IsNotFound(err) {
+	if live.Gone(err) {
 		return nil
 	} else if err != nil {
 		return fmt.Errorf("writing the status of quota %s/%s: %w", q.Namespace, q.Name, err)

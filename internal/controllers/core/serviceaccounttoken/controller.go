@@ -50,7 +50,7 @@ func Controller() manager.Controller {
 }
 
 type options struct {
-	concurrency int32
+	concurrency manager.Concurrency
 	keyFile     string
 	rootSource  rootbundle.Source
 	// issuer is nil if there is no key file.
@@ -58,7 +58,7 @@ type options struct {
 }
 
 func (o *options) addFlags(flags *pflag.FlagSet) {
-	flags.Int32Var(&o.concurrency, "concurrent-serviceaccount-token-syncs", 5, "How many token Secrets are worked on at once.")
+	o.concurrency.AddFlag(flags, "concurrent-serviceaccount-token-syncs", 5, "How many token Secrets are worked on at once.")
 	flags.StringVar(&o.keyFile, "service-account-private-key-file", "",
 		"PEM file of the RSA or ECDSA key that signs the tokens in Secrets. The API server must have its public half. Without it the loop does not run.")
 	o.rootSource.AddFlag(flags)
@@ -69,9 +69,7 @@ func (o *options) validate() error {
 		return nil
 	}
 	problems := []error{o.rootSource.Validate()}
-	if o.concurrency < 1 {
-		problems = append(problems, fmt.Errorf("--concurrent-serviceaccount-token-syncs is %d: use 1 or more", o.concurrency))
-	}
+	problems = append(problems, o.concurrency.Validate())
 	if key, err := configfile.Read(o.keyFile); err != nil {
 		problems = append(problems, fmt.Errorf("--service-account-private-key-file: %w", err))
 	} else if o.issuer, err = tokensecret.NewIssuer(key); err != nil {
@@ -100,10 +98,10 @@ func (o *options) setup(_ context.Context, loop *manager.Loop) error {
 	accounts := loop.Informers.Core().V1().ServiceAccounts()
 	c := &controller{loop: loop, issuer: o.issuer, roots: roots.Text, secrets: corelisters.NewSecretLister(secrets.GetIndexer()), accounts: accounts.Lister()}
 	filler := manager.NewWorker(loop, manager.WorkerSpec[cache.ObjectName]{
-		Name: "serviceaccount_tokens_secret", Concurrency: int(o.concurrency), Sync: c.syncSecret,
+		Name: "serviceaccount_tokens_secret", Concurrency: o.concurrency.Count(), Sync: c.syncSecret,
 	})
 	unlister := manager.NewWorker(loop, manager.WorkerSpec[deletedSecret]{
-		Name: "serviceaccount_tokens_service", Concurrency: int(o.concurrency), Sync: c.unlist,
+		Name: "serviceaccount_tokens_service", Concurrency: o.concurrency.Count(), Sync: c.unlist,
 	})
 	var byAccount cacheindex.Index[*v1.Secret]
 	if err := byAccount.Add(secrets, "account", accountKey); err != nil {

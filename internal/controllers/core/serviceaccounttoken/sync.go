@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
@@ -56,7 +55,7 @@ func (c *controller) fill(ctx context.Context, secret *v1.Secret, account *v1.Se
 	if err == nil {
 		secret, err = c.loop.Client.CoreV1().Secrets(name.Namespace).Update(ctx, secret, metav1.UpdateOptions{})
 	}
-	if isGone(err) {
+	if live.Gone(err) {
 		return nil
 	} else if err != nil {
 		return fmt.Errorf("filling in Secret %s: %w", name, err)
@@ -70,7 +69,7 @@ func (c *controller) remove(ctx context.Context, secret *v1.Secret) error {
 	err := c.loop.Client.CoreV1().Secrets(secret.Namespace).Delete(ctx, secret.Name, metav1.DeleteOptions{
 		Preconditions: &metav1.Preconditions{UID: &secret.UID, ResourceVersion: &secret.ResourceVersion},
 	})
-	if isGone(err) {
+	if live.Gone(err) {
 		return nil
 	} else if err != nil {
 		return fmt.Errorf("deleting Secret %s: %w", cache.MetaObjectToName(secret), err)
@@ -102,7 +101,7 @@ func (c *controller) unlist(ctx context.Context, gone deletedSecret) error {
 		return err
 	}
 	account.Secrets = slices.DeleteFunc(account.Secrets, func(ref v1.ObjectReference) bool { return ref.Name == gone.Name })
-	if _, err := c.loop.Client.CoreV1().ServiceAccounts(gone.Namespace).Update(ctx, account, metav1.UpdateOptions{}); err != nil && !isGone(err) {
+	if _, err := c.loop.Client.CoreV1().ServiceAccounts(gone.Namespace).Update(ctx, account, metav1.UpdateOptions{}); err != nil && !live.Gone(err) {
 		return fmt.Errorf("removing Secret %s from service account %s: %w", gone.ObjectName, gone.account, err)
 	}
 	return nil
@@ -128,8 +127,3 @@ func (c *controller) readAccount(ctx context.Context, namespace, name string) (*
 
 // canBeRead is false of text, such as a/b, that the client refuses to put in a path.
 func canBeRead(name string) bool { return name != "" && len(rest.IsValidPathSegmentName(name)) == 0 }
-
-// isGone is false of a 404 from something that stands before the API server.
-func isGone(err error) bool {
-	return apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err)
-}

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	networkingv1 "k8s.io/api/networking/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -103,7 +102,7 @@ func (c *controller) write(ctx context.Context, before, after *networkingv1.Serv
 	written, err := patch.Locked(ctx, c.loop.Client.NetworkingV1().ServiceCIDRs(), before, after, subresources...)
 	if err == nil {
 		c.loop.Wrote(ctx, written)
-	} else if apierrors.IsNotFound(err) {
+	} else if live.Gone(err) {
 		return nil
 	}
 	return err

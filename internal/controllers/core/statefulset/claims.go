@@ -15,9 +15,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/tropopause/tropopause/internal/live"
 	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/internal/reminder"
-	"github.com/tropopause/tropopause/internal/workload"
 )
 
 // cachedClaim returns nil for one that the cache lacks.
@@ -147,7 +147,7 @@ func (c *controller) setOwners(ctx context.Context, set *appsv1.StatefulSet, cla
 	changed.OwnerReferences = references
 	// The stock role allows no patch.
 	written, err := c.loop.Client.CoreV1().PersistentVolumeClaims(claim.Namespace).Update(ctx, changed, metav1.UpdateOptions{})
-	if workload.Gone(err) {
+	if live.Gone(err) {
 		return nil
 	} else if err != nil {
 		return manager.Warn(set, "FailedUpdate", fmt.Errorf("setting the owner of the claim %s: %w", claim.Name, err))

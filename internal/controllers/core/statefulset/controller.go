@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"reflect"
 	"time"
 
@@ -31,7 +30,7 @@ const kind = "StatefulSet"
 
 // Controller declares the loop.
 func Controller() manager.Controller {
-	var concurrency int32
+	var concurrency manager.Concurrency
 	return manager.Controller{
 		Name:        "statefulset-controller",
 		Aliases:     []string{"statefulset"},
@@ -54,15 +53,10 @@ func Controller() manager.Controller {
 			access.Rule("", "persistentvolumeclaims", "get create update delete"),
 		},
 		Flags: func(flags *pflag.FlagSet) {
-			flags.Int32Var(&concurrency, "concurrent-statefulset-syncs", 5, "How many StatefulSets are synced at once.")
+			concurrency.AddFlag(flags, "concurrent-statefulset-syncs", 5, "How many StatefulSets are synced at once.")
 		},
-		Validate: func() error {
-			if concurrency < 1 {
-				return fmt.Errorf("--concurrent-statefulset-syncs is %d: use 1 or more", concurrency)
-			}
-			return nil
-		},
-		Setup: func(_ context.Context, loop *manager.Loop) error { return setup(loop, int(concurrency)) },
+		Validate: concurrency.Validate,
+		Setup:    func(_ context.Context, loop *manager.Loop) error { return setup(loop, concurrency.Count()) },
 	}
 }
 

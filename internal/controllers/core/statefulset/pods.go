@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/tropopause/tropopause/internal/live"
 	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/internal/patch"
 	"github.com/tropopause/tropopause/internal/reminder"
@@ -99,7 +100,7 @@ func (c *controller) restoreIdentities(ctx context.Context, s *survey) error {
 		if err == nil {
 			c.loop.Wrote(ctx, written)
 			c.loop.Events.Eventf(s.set, v1.EventTypeNormal, "SuccessfulUpdate", "Labelled pod: %s", pod.Name)
-		} else if !workload.Gone(err) {
+		} else if !live.Gone(err) {
 			first = cmp.Or(first, fmt.Errorf("labelling pod %s: %w", pod.Name, err))
 		}
 	}

@@ -10,7 +10,6 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	corelisters "k8s.io/client-go/listers/core/v1"
@@ -18,6 +17,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/tropopause/tropopause/internal/access"
+	"github.com/tropopause/tropopause/internal/live"
 	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/internal/nodepods"
 	"github.com/tropopause/tropopause/internal/podremoval"
@@ -101,7 +101,7 @@ func (c *controller) sync(ctx context.Context, name cache.ObjectName) error {
 	}
 
 	node, err := c.loop.Client.CoreV1().Nodes().Get(ctx, pod.Spec.NodeName, metav1.GetOptions{})
-	if err != nil && !apierrors.IsNotFound(err) {
+	if err != nil && !live.Gone(err) {
 		return fmt.Errorf("confirming the taints of node %s: %w", pod.Spec.NodeName, err)
 	}
 	if liveDue, doomed := deadline(pod, arrived, dated(evictingTaints(node), taints, now)); err != nil || !doomed || liveDue.After(now) {
@@ -113,7 +113,7 @@ func (c *controller) sync(ctx context.Context, name cache.ObjectName) error {
 func (c *controller) evict(ctx context.Context, pod *v1.Pod, due time.Time) error {
 	marked := pod.DeepCopy()
 	podremoval.SetDisruptionTarget(marked, "DeletionByTaintManager", "Taint manager: deleting due to NoExecute taint")
-	if err := podremoval.Remove(ctx, c.loop, pod, marked, nil); apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err) {
+	if err := podremoval.Remove(ctx, c.loop, pod, marked, nil); live.Gone(err) {
 		return nil
 	} else if err != nil {
 		return manager.Warn(pod, eventReason, err)

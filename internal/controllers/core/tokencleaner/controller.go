@@ -9,19 +9,16 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/klog/v2"
 
 	"github.com/tropopause/tropopause/internal/access"
 	"github.com/tropopause/tropopause/internal/bootstraptoken"
+	"github.com/tropopause/tropopause/internal/live"
 	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/internal/subset"
 )
-
-// longestWait bounds the harm of a change of the clock, which timers do not follow.
-const longestWait = time.Hour
 
 // Controller declares the loop.
 func Controller() manager.Controller {
@@ -62,14 +59,14 @@ func (c *cleaner) sync(ctx context.Context, name string) error {
 	if expiry == nil {
 		return manager.Stuck(err)
 	}
-	if left := time.Until(*expiry); left > 0 {
-		return manager.Wait(min(left, longestWait), "it expires at "+expiry.UTC().Format(time.RFC3339))
+	if time.Now().Before(*expiry) {
+		return manager.WaitUntil(*expiry, "it expires at")
 	}
 	// The resource version spares a token whose life has just been extended.
 	err = c.loop.Client.CoreV1().Secrets(token.Namespace).Delete(ctx, name, metav1.DeleteOptions{
 		Preconditions: &metav1.Preconditions{UID: &token.UID, ResourceVersion: &token.ResourceVersion},
 	})
-	if apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err) {
+	if live.Gone(err) {
 		return nil
 	} else if err != nil {
 		return fmt.Errorf("deleting Secret %s/%s: %w", token.Namespace, name, err)

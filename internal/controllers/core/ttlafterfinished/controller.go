@@ -10,7 +10,6 @@ import (
 	"github.com/spf13/pflag"
 	batchv1 "k8s.io/api/batch/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	batchlisters "k8s.io/client-go/listers/batch/v1"
@@ -18,6 +17,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/tropopause/tropopause/internal/access"
+	"github.com/tropopause/tropopause/internal/live"
 	"github.com/tropopause/tropopause/internal/manager"
 )
 
@@ -26,7 +26,7 @@ const longestWait = time.Hour
 
 // Controller declares the loop.
 func Controller() manager.Controller {
-	var concurrency int32
+	var concurrency manager.Concurrency
 	return manager.Controller{
 		Name:    "ttl-after-finished-controller",
 		Aliases: []string{"ttl-after-finished"},
@@ -34,16 +34,11 @@ func Controller() manager.Controller {
 		Watches: []schema.GroupVersionResource{batchv1.SchemeGroupVersion.WithResource("jobs")},
 		Rules:   []rbacv1.PolicyRule{access.Rule("batch", "jobs", "delete")},
 		Flags: func(flags *pflag.FlagSet) {
-			flags.Int32Var(&concurrency, "concurrent-ttl-after-finished-syncs", 5, "How many expired Jobs are deleted at once.")
+			concurrency.AddFlag(flags, "concurrent-ttl-after-finished-syncs", 5, "How many expired Jobs are deleted at once.")
 		},
-		Validate: func() error {
-			if concurrency < 1 {
-				return fmt.Errorf("--concurrent-ttl-after-finished-syncs is %d: use 1 or more", concurrency)
-			}
-			return nil
-		},
+		Validate: concurrency.Validate,
 		Setup: func(_ context.Context, loop *manager.Loop) error {
-			setup(loop, int(concurrency))
+			setup(loop, concurrency.Count())
 			return nil
 		},
 	}
@@ -85,7 +80,7 @@ func (c *controller) sync(ctx context.Context, name cache.ObjectName) error {
 		PropagationPolicy: new(metav1.DeletePropagationForeground),
 		Preconditions:     &metav1.Preconditions{UID: &job.UID, ResourceVersion: &job.ResourceVersion},
 	})
-	if apierrors.IsNotFound(err) {
+	if live.Gone(err) {
 		return nil
 	} else if err != nil {
 		return fmt.Errorf("deleting the expired Job: %w", err)

@@ -1,16 +1,13 @@
 package ttlafterfinished
 
 import (
-	"sync"
-
 	"k8s.io/component-base/metrics"
-	"k8s.io/component-base/metrics/legacyregistry"
+
+	"github.com/tropopause/tropopause/internal/metric"
 )
 
 // The name is what existing dashboards query.
-var lateness = metrics.NewHistogram(&metrics.HistogramOpts{
-	Subsystem: "ttl_after_finished_controller", Name: "job_deletion_duration_seconds", Help: "How long after it expired a Job was deleted.",
-	Buckets: metrics.ExponentialBuckets(0.1, 2, 14), StabilityLevel: metrics.ALPHA,
-})
+var lateness = metric.Histogram("ttl_after_finished_controller_job_deletion_duration_seconds",
+	"How long after it expired a Job was deleted.", metrics.ExponentialBuckets(0.1, 2, 14))
 
-var registerMetrics = sync.OnceFunc(func() { legacyregistry.MustRegister(lateness) })
+var registerMetrics = metric.Registrar(lateness)

@@ -11,7 +11,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	storagev1 "k8s.io/api/storage/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	storagelisters "k8s.io/client-go/listers/storage/v1"
@@ -128,7 +127,7 @@ func (p *protector) setFinalizers(ctx context.Context, class *storagev1.VolumeAt
 	class = class.DeepCopy()
 	class.Finalizers = finalizers
 	written, err := p.loop.Client.StorageV1().VolumeAttributesClasses().Update(ctx, class, metav1.UpdateOptions{})
-	if apierrors.IsNotFound(err) {
+	if live.Gone(err) {
 		return nil
 	} else if err != nil {
 		return fmt.Errorf("updating the finalizers of VolumeAttributesClass %s: %w", class.Name, err)

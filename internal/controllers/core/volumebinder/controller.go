@@ -27,6 +27,7 @@ import (
 	"github.com/tropopause/tropopause/internal/access"
 	"github.com/tropopause/tropopause/internal/cacheindex"
 	"github.com/tropopause/tropopause/internal/manager"
+	"github.com/tropopause/tropopause/internal/metric"
 	"github.com/tropopause/tropopause/internal/podclaims"
 	"github.com/tropopause/tropopause/internal/reminder"
 )
@@ -98,7 +99,7 @@ func setup(loop *manager.Loop, period time.Duration) error {
 	manager.Watch(loop, claims.Informer(), b.claimChanged)
 	manager.Watch(loop, classes.Informer(), b.classChanged)
 	manager.Watch(loop, pods.Informer(), b.podChanged)
-	loop.OnStart(b.metrics.publish)
+	loop.OnStart(metric.Publisher(b.metrics))
 	loop.Every(period, func() {
 		for _, name := range volumes.Informer().GetStore().ListKeys() {
 			b.volumeWorker.AddBackground(name)

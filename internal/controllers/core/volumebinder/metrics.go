@@ -1,17 +1,16 @@
 package volumebinder
 
 import (
-	"context"
 	"sync/atomic"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/component-base/metrics"
-	"k8s.io/component-base/metrics/legacyregistry"
 	volumehelpers "k8s.io/component-helpers/storage/volume"
 	csitranslation "k8s.io/csi-translation-lib"
-	"k8s.io/klog/v2"
 	"k8s.io/utils/ptr"
+
+	"github.com/tropopause/tropopause/internal/metric"
 )
 
 // collector counts the cached volumes and claims at each scrape, under the stock names.
@@ -26,31 +25,17 @@ type collector struct {
 }
 
 func newCollector(volumes, claims cache.Store) *collector {
-	describe := func(name, help string, labels ...string) *metrics.Desc {
-		return metrics.NewDesc(name, help, labels, nil, metrics.ALPHA, "")
-	}
-	claimLabels := []string{"namespace", "storage_class", "volume_attributes_class"}
 	return &collector{
 		volumes:         volumes,
 		claims:          claims,
-		allVolumes:      describe("pv_collector_total_pv_count", "PersistentVolumes in any phase.", "plugin_name", "volume_mode"),
-		boundVolumes:    describe("pv_collector_bound_pv_count", "PersistentVolumes that are Bound.", "storage_class"),
-		unboundVolumes:  describe("pv_collector_unbound_pv_count", "PersistentVolumes that are not Bound.", "storage_class"),
-		boundClaims:     describe("pv_collector_bound_pvc_count", "PersistentVolumeClaims that are Bound.", claimLabels...),
-		unboundClaims:   describe("pv_collector_unbound_pvc_count", "PersistentVolumeClaims that are not Bound.", claimLabels...),
-		defaulted:       describe("retroactive_storageclass_total", "Attempts to give an existing claim the default storage class."),
-		failedToDefault: describe("retroactive_storageclass_errors_total", "Failed attempts to give an existing claim the default storage class."),
+		allVolumes:      metric.Collected("pv_collector_total_pv_count", "PersistentVolumes in any phase.", "plugin_name", "volume_mode"),
+		boundVolumes:    metric.Collected("pv_collector_bound_pv_count", "PersistentVolumes that are Bound.", "storage_class"),
+		unboundVolumes:  metric.Collected("pv_collector_unbound_pv_count", "PersistentVolumes that are not Bound.", "storage_class"),
+		boundClaims:     metric.Collected("pv_collector_bound_pvc_count", "PersistentVolumeClaims that are Bound.", "namespace", "storage_class", "volume_attributes_class"),
+		unboundClaims:   metric.Collected("pv_collector_unbound_pvc_count", "PersistentVolumeClaims that are not Bound.", "namespace", "storage_class", "volume_attributes_class"),
+		defaulted:       metric.Collected("retroactive_storageclass_total", "Attempts to give an existing claim the default storage class."),
+		failedToDefault: metric.Collected("retroactive_storageclass_errors_total", "Failed attempts to give an existing claim the default storage class."),
 	}
-}
-
-// publish serves the metrics until ctx ends. Failing to is no reason to stop binding.
-func (c *collector) publish(ctx context.Context) error {
-	if err := legacyregistry.CustomRegister(c); err != nil {
-		klog.FromContext(ctx).Error(err, "Cannot serve the volume metrics")
-	} else {
-		context.AfterFunc(ctx, func() { legacyregistry.Registerer().Unregister(c) })
-	}
-	return nil
 }
 
 func (c *collector) DescribeWithStability(out chan<- *metrics.Desc) {

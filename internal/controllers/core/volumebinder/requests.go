@@ -6,8 +6,6 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/validate/content"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
 
@@ -18,7 +16,7 @@ import (
 
 // orNil turns a lister's "not found" into no object and no error.
 func orNil[T any](object *T, err error) (*T, error) {
-	if apierrors.IsNotFound(err) {
+	if live.Gone(err) {
 		return nil, nil
 	} else if err != nil {
 		return nil, err
@@ -26,16 +24,7 @@ func orNil[T any](object *T, err error) (*T, error) {
 	return object, nil
 }
 
-// addressable is false for a name that no object can have. The API server accepts
-// such a volumeName, but the client refuses to ask for it.
-func addressable(name string) bool {
-	return name != "" && len(content.IsPathSegmentName(name)) == 0
-}
-
 func (b *binder) liveVolume(ctx context.Context, name string) (*v1.PersistentVolume, error) {
-	if !addressable(name) {
-		return nil, nil
-	}
 	volume, err := live.Get(ctx, b.loop.Client.CoreV1().PersistentVolumes().Get, name)
 	if err != nil {
 		return nil, fmt.Errorf("reading PersistentVolume %s: %w", name, err)
@@ -79,7 +68,7 @@ func (b *binder) setClaimStatus(ctx context.Context, claim *v1.PersistentVolumeC
 // its precondition.
 func write[T reminder.Object](ctx context.Context, loop *manager.Loop, what string, object T, update func(context.Context, T, metav1.UpdateOptions) (T, error)) (T, error) {
 	written, err := update(ctx, object, metav1.UpdateOptions{})
-	if apierrors.IsNotFound(err) {
+	if live.Gone(err) {
 		return written, manager.Wait(staleRetry, "a cached object is gone")
 	} else if err != nil {
 		return written, fmt.Errorf("updating %s %s: %w", what, cache.MetaObjectToName(object), err)

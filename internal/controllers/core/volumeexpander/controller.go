@@ -8,7 +8,6 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	corelisters "k8s.io/client-go/listers/core/v1"
@@ -16,6 +15,7 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/tropopause/tropopause/internal/access"
+	"github.com/tropopause/tropopause/internal/live"
 	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/internal/patch"
 	"github.com/tropopause/tropopause/internal/reminder"
@@ -77,7 +77,7 @@ func (e *expander) sync(ctx context.Context, name cache.ObjectName) error {
 	volume, _ := e.volumes.Get(claim.Spec.VolumeName)
 	p := volumegrowth.Decide(claim, volume, metav1.Now())
 	switch err := e.apply(ctx, p, claim, volume); {
-	case apierrors.IsNotFound(err):
+	case live.Gone(err):
 	case err != nil && p.External:
 		return manager.Warn(claim, externalReason, err)
 	case err != nil:

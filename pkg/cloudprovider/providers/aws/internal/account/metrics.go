@@ -4,34 +4,26 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 	"unicode"
 
 	"k8s.io/component-base/metrics"
-	"k8s.io/component-base/metrics/legacyregistry"
+
+	"github.com/tropopause/tropopause/internal/metric"
 )
 
 // The names and labels are the official manager's, which dashboards and alerts rely on.
 var (
-	callSeconds = metrics.NewHistogramVec(&metrics.HistogramOpts{
-		Name: "cloudprovider_aws_api_request_duration_seconds",
-		Help: "How long successful calls to AWS take, with their retries.",
-	}, []string{"request"})
-	failedCalls = metrics.NewCounterVec(&metrics.CounterOpts{
-		Name: "cloudprovider_aws_api_request_errors",
-		Help: "Calls to AWS that ended in an error.",
-	}, []string{"request"})
-	throttledRequests = metrics.NewCounterVec(&metrics.CounterOpts{
-		Name: "cloudprovider_aws_api_throttled_requests_total",
-		Help: "Requests that AWS refused for coming too often.",
-	}, []string{"operation_name"})
-	errorResponses = metrics.NewCounterVec(&metrics.CounterOpts{
-		Name: "cloudprovider_aws_api_response_status_total",
-		Help: "Replies from AWS with an HTTP status of 400 or more.",
-	}, []string{"service", "operation", "status_code"})
+	callSeconds = metric.HistogramVec("cloudprovider_aws_api_request_duration_seconds",
+		"How long successful calls to AWS take, with their retries.", metrics.DefBuckets, "request")
+	failedCalls = metric.CounterVec("cloudprovider_aws_api_request_errors",
+		"Calls to AWS that ended in an error.", "request")
+	throttledRequests = metric.CounterVec("cloudprovider_aws_api_throttled_requests_total",
+		"Requests that AWS refused for coming too often.", "operation_name")
+	errorResponses = metric.CounterVec("cloudprovider_aws_api_response_status_total",
+		"Replies from AWS with an HTTP status of 400 or more.", "service", "operation", "status_code")
 
-	registerMetrics = sync.OnceFunc(func() { legacyregistry.MustRegister(callSeconds, failedCalls, throttledRequests, errorResponses) })
+	registerMetrics = metric.Registrar(callSeconds, failedCalls, throttledRequests, errorResponses)
 )
 
 func recordCall(operation string, took time.Duration, err error) {

@@ -7,43 +7,28 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/runtime"
-	"k8s.io/component-base/metrics"
-	"k8s.io/component-base/metrics/legacyregistry"
 
+	"github.com/tropopause/tropopause/internal/metric"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/azure/internal/arm"
 )
 
 // The names and labels of the first three are the official manager's.
 var (
-	requestSeconds = metrics.NewHistogramVec(&metrics.HistogramOpts{
-		Name:    "arm_request_duration_seconds",
-		Help:    "How long requests to Azure Resource Manager take.",
-		Buckets: []float64{.1, .25, .5, 1, 2.5, 5, 10, 60, 300, 600},
-	}, requestLabels())
-	failedRequests = metrics.NewCounterVec(&metrics.CounterOpts{
-		Name: "arm_request_errors_counter_total",
-		Help: "Requests that got no reply, or an error other than throttling.",
-	}, append(requestLabels(), "status_code", "error_code"))
-	throttledRequests = metrics.NewCounterVec(&metrics.CounterOpts{
-		Name: "arm_request_throttle_counter_total",
-		Help: "Requests that Azure refused for coming too often.",
-	}, requestLabels())
-	tokenFailures = metrics.NewCounter(&metrics.CounterOpts{
-		Name: "tropopause_azure_token_failures_total",
-		Help: "Times that no token for Azure Resource Manager could be had.",
-	})
+	requestSeconds = metric.HistogramVec("arm_request_duration_seconds",
+		"How long requests to Azure Resource Manager take.", []float64{.1, .25, .5, 1, 2.5, 5, 10, 60, 300, 600}, "subscription_id", "resource_group", "resource", "method")
+	failedRequests = metric.CounterVec("arm_request_errors_counter_total",
+		"Requests that got no reply, or an error other than throttling.", "subscription_id", "resource_group", "resource", "method", "status_code", "error_code")
+	throttledRequests = metric.CounterVec("arm_request_throttle_counter_total",
+		"Requests that Azure refused for coming too often.", "subscription_id", "resource_group", "resource", "method")
+	tokenFailures = metric.Counter("tropopause_azure_token_failures_total",
+		"Times that no token for Azure Resource Manager could be had.")
 
-	registerMetrics = sync.OnceFunc(func() { legacyregistry.MustRegister(requestSeconds, failedRequests, throttledRequests, tokenFailures) })
+	registerMetrics = metric.Registrar(requestSeconds, failedRequests, throttledRequests, tokenFailures)
 )
-
-func requestLabels() []string {
-	return []string{"subscription_id", "resource_group", "resource", "method"}
-}
 
 // resourceLabels go by the end of a type, in lower case.
 var resourceLabels = map[string]string{
