@@ -16,6 +16,8 @@ ROOT_PACKAGES = $(sort $(dir $(shell grep -rl --include='*_test.go' '^//go:build
 SYSTEM_PACKAGES = test/realnodes $(filter-out test/realnodes/,$(ROOT_PACKAGES)) test/chart/alerts
 # All but the packaging tests: a release is linked statically, which the race detector cannot be.
 RACE_PACKAGES ?= $$(go list ./... | grep -v -e /test/dist -e /test/chart)
+packages-with = $(addprefix ./,$(sort $(dir $(shell grep -rl --include='*_test.go' '^func $(1)' internal pkg test))))
+FUZZ_TIME ?= 30s
 OLDEST_KUBERNETES = $(shell sed -n 's/^\tOldestKubernetes = "\(.*\)"/\1/p' internal/programs/catalog.go)
 # A module of its own, which ./... does not reach.
 EXAMPLE := examples/provider
@@ -32,7 +34,7 @@ generate-api = go tool deepcopy-gen --output-file zz_generated.deepcopy.go$(1) $
 export GOLANGCI_LINT_CACHE ?= $(CURDIR)/.cache/golangci-lint
 GOLANGCI_LINT ?= $(shell CGO_ENABLED=0 go run ./hack/fetch golangci-lint)
 
-.PHONY: help build image dist run test test-e2e e2e test-race bench verify verify-format verify-vet verify-page verify-lint verify-imports verify-generated generate clean
+.PHONY: help build image dist run test test-e2e e2e test-race fuzz bench verify verify-format verify-vet verify-page verify-lint verify-imports verify-generated generate baseline clean
 
 help: ## List the targets.
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -67,8 +69,13 @@ e2e: ## Run the tests on real kubelets, routes and disks. Needs root.
 test-race: ## Run the tests, and the programs that they start, under the race detector. Needs a C compiler.
 	@reports=$$(mktemp -d) && trap 'rm -rf "$$reports"' EXIT && set -x && \
 	CGO_ENABLED=1 GOFLAGS='$(GOFLAGS) -race' GORACE="log_path=$$reports/race" \
-		go test -vet=off -timeout 60m $(RACE_PACKAGES); status=$$?; \
+		$(GO_TEST) -timeout 60m $(RACE_PACKAGES); status=$$?; \
 	! grep -rh '' "$$reports" && exit $$status
+
+fuzz: ## Fuzz each parser for FUZZ_TIME. make test runs only their seeds.
+	@set -e; for dir in $(call packages-with,Fuzz); do for target in $$(sed -n 's/^func \(Fuzz[A-Za-z0-9]*\).*/\1/p' $$dir*_test.go); do \
+		(set -x; go test -vet=off -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZ_TIME) -fuzzminimizetime 2s $$dir); \
+	done; done
 
 bench: ## Compare our loops with the stock ones. BENCH_FLAGS=-short is quicker.
 	go run ./test/bench $(BENCH_FLAGS)
@@ -110,6 +117,9 @@ generate: ## Rewrite the generated code, reference, RBAC and manifests, and the 
 	go run $(AWS_REFERENCE) docs/reference
 	go run $(AZURE_REFERENCE) docs/reference
 	go run ./hack/manifests deploy
+
+baseline: ## Add new exports, flags, metrics and fields to the promises in api/. It never drops one.
+	TROPOPAUSE_RECORD_BASELINE=true $(GO_TEST) -count=1 -run '^TestBaseline' $(call packages-with,TestBaseline)
 
 clean: ## Remove bin/, dist/ and the linter's cache.
 	rm -rf bin dist .cache

@@ -50,15 +50,7 @@ func Execute(args []string, stdout, stderr io.Writer) int {
 	// Ctrl-C also ends whatever reads the output, and that must not end the clean-up.
 	signal.Ignore(syscall.SIGPIPE)
 
-	root := &cobra.Command{
-		Use:               programName,
-		Short:             "Checks, from outside, what a cluster's cloud manager does with Nodes, load balancers and volumes.",
-		Version:           "Tropopause " + version.String(),
-		SilenceErrors:     true,
-		SilenceUsage:      true,
-		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
-	}
-	root.AddCommand(newRunCommand(), newListCommand(), newCleanupCommand())
+	root := newRoot()
 	root.SetArgs(append([]string{}, args...))
 	root.SetOut(stdout)
 	root.SetErr(stderr)
@@ -68,6 +60,19 @@ func Execute(args []string, stdout, stderr io.Writer) int {
 	}
 	_, _ = fmt.Fprintf(stderr, "%s: %s\n", programName, oneLine(err.Error()))
 	return int(exitNotRun)
+}
+
+func newRoot() *cobra.Command {
+	root := &cobra.Command{
+		Use:               programName,
+		Short:             "Checks, from outside, what a cluster's cloud manager does with Nodes, load balancers and volumes.",
+		Version:           "Tropopause " + version.String(),
+		SilenceErrors:     true,
+		SilenceUsage:      true,
+		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
+	}
+	root.AddCommand(newRunCommand(), newListCommand(), newCleanupCommand())
+	return root
 }
 
 func newRunCommand() *cobra.Command {

@@ -17,7 +17,8 @@ type noticesKey struct{}
 
 // Notify passes a notice to the caller of EnsureLoadBalancer, UpdateLoadBalancer or
 // PlanLoadBalancer, which shows it in the Service's events and condition. Ensure and
-// Plan must give all that still hold, each time. Call it before returning.
+// Plan must give all that still hold, each time. From ListOwned, a notice says that the
+// list is incomplete. Call it before returning.
 func Notify(ctx context.Context, notice Notice) {
 	if hear, ok := ctx.Value(noticesKey{}).(func(Notice)); ok {
 		hear(notice)
