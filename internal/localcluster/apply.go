@@ -143,7 +143,7 @@ func (c *Cluster) commit(ctx context.Context, wanted *target, progress io.Writer
 	c.mu.Lock()
 	c.current = wanted
 	c.mu.Unlock()
-	return c.conform(ctx, progress)
+	return errors.Join(c.folder.linkKubectl(wanted.programs.Kubectl), c.conform(ctx, progress))
 }
 
 // conform removes what the applied spec has no place for, and undoes what a change that

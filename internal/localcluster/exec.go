@@ -14,19 +14,24 @@ import (
 	"github.com/tropopause/tropopause/internal/suggest"
 )
 
-// clusterDoor is the door of the cluster itself, beside those of its nodes.
-const clusterDoor = "cluster"
+const (
+	// clusterDoor is the door of the cluster itself, beside those of its nodes.
+	clusterDoor = "cluster"
+	// toolsFolder, beside the doors, leads a command's PATH. The folder of kubectl itself would
+	// not follow a change of version, and has the stock manager, which would hide the user's own.
+	toolsFolder = "bin"
+)
 
 func doorPath(dir, name string) string { return filepath.Join(dir, doorsFolder, name+".sock") }
 
 func (c *Cluster) openDoor() error {
-	if err := os.MkdirAll(c.folder.path(doorsFolder), 0o700); err != nil {
+	if err := c.folder.linkKubectl(c.target().programs.Kubectl); err != nil {
 		return err
 	}
 	door, err := sandbox.OpenDoor(doorPath(c.folder.dir, clusterDoor), sandbox.Welcome{
 		Isolated: c.sandboxed(),
 		Env:      []string{"KUBECONFIG=" + c.Kubeconfig()},
-		Path:     filepath.Dir(c.target().programs.Kubectl),
+		Path:     c.folder.path(doorsFolder, toolsFolder),
 	})
 	if err != nil {
 		return err
@@ -35,10 +40,28 @@ func (c *Cluster) openDoor() error {
 	return nil
 }
 
+// linkKubectl replaces the link in one step, as commands may be running.
+func (f *folder) linkKubectl(kubectl string) error {
+	if err := os.MkdirAll(f.path(doorsFolder, toolsFolder), 0o700); err != nil {
+		return err
+	}
+	next := f.path(doorsFolder, "kubectl.next")
+	if err := os.RemoveAll(next); err != nil {
+		return err
+	}
+	if err := os.Symlink(kubectl, next); err != nil {
+		return err
+	}
+	return os.Rename(next, f.path(doorsFolder, toolsFolder, "kubectl"))
+}
+
 // Enter returns the way into the cluster that runs in dir, or into one of its
 // nodes if a name is given.
 func Enter(ctx context.Context, dir, node string) (*sandbox.Entry, error) {
 	if err := CheckOwner(dir); err != nil {
+		return nil, err
+	}
+	if err := checkNoColon(dir); err != nil {
 		return nil, err
 	}
 	entry, err := sandbox.Knock(ctx, doorPath(dir, clusterDoor))

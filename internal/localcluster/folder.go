@@ -37,7 +37,7 @@ const (
 	kubeconfigFile     = "kubeconfig"
 	logsFolder         = "logs"
 	previousLogsFolder = "logs.previous"
-	// doorsFolder has the sockets through which Exec enters.
+	// doorsFolder has the sockets through which Exec enters, and the link to its kubectl.
 	doorsFolder = "exec"
 	// sandboxFile is the claim on the cgroups of real nodes.
 	sandboxFile = "sandbox.lock"

@@ -80,10 +80,15 @@ func checkForRealNodes(dir string) error {
 	switch {
 	case os.Geteuid() != 0:
 		return errors.New("real nodes need root: run this with sudo, or use simulated nodes, which need none")
-	case strings.Contains(dir, ":"):
-		return fmt.Errorf("%s has a colon, which would split KUBECONFIG: give --dir another folder", dir)
 	case !utf8.ValidString(dir):
 		return notUTF8(dir)
+	}
+	return checkNoColon(dir)
+}
+
+func checkNoColon(dir string) error {
+	if strings.Contains(dir, ":") {
+		return fmt.Errorf("%s has a colon, which would split KUBECONFIG: give --dir another folder", dir)
 	}
 	return nil
 }

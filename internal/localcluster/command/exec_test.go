@@ -3,9 +3,12 @@ package command
 import (
 	"bytes"
 	"os"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/tropopause/tropopause/internal/programs"
 )
 
 func TestSimulatedClusterWithNoManagers(t *testing.T) {
@@ -13,6 +16,7 @@ func TestSimulatedClusterWithNoManagers(t *testing.T) {
 	u.refused(u.command("exec", "--", "true"), "no cluster is running in "+u.dir)
 	u.refused(u.command("exec"), "exec needs a command")
 	u.refused(u.command("exec", "--node=", "true"), "--node is empty")
+	u.refused(user{t, u.dir + ":2"}.command("exec", "true"), "has a colon")
 
 	config := u.config("{nodes: {count: 2, controlPlane: 1}, coreManager: {implementation: none}, cloudManager: {implementation: none}}")
 	u.refused(u.command("up", "--walk", "--config", config), "--walk needs both managers")
@@ -27,8 +31,48 @@ func TestSimulatedClusterWithNoManagers(t *testing.T) {
 	u.checkExec("exec")
 	u.refused(u.command("exec", "--node", "node-1", "true"), "nodes are simulated")
 
-	up.end(syscall.SIGKILL)
+	u.checkStopAndStart(up)
+	u.checkExecFollowsAnApply(config)
+	u.succeeds("stop")
 	u.refused(u.command("exec", "--", "true"), "no cluster is running")
+}
+
+// checkStopAndStart leaves the cluster running in the background.
+func (u user) checkStopAndStart(up *running) {
+	u.t.Helper()
+	nodes := []string{"exec", "kubectl", "get", "nodes", "-o", "custom-columns=:.metadata.name,:.metadata.uid"}
+	before := u.succeeds(nodes...)
+	u.wantMatch(u.succeeds("stop"), "^Stopped the cluster")
+	if up.await("Stopped."); up.wait() != 0 {
+		u.t.Errorf("a stopped 'up' failed:\n%s", up.output())
+	}
+	u.wantMatch(u.succeeds("stop"), "^No cluster is running")
+
+	u.t.Cleanup(func() { u.succeeds("stop") })
+	u.wantMatch(u.succeeds("start"), "^cluster/local running$")
+	if after := u.succeeds(nodes...); after != before {
+		u.t.Errorf("the Nodes were:%sand are:%s", before, after)
+	}
+}
+
+// checkExecFollowsAnApply changes the programs as another Kubernetes version would, with nothing to fetch.
+func (u user) checkExecFollowsAnApply(config string) {
+	u.t.Helper()
+	assets := u.t.TempDir()
+	for _, name := range []string{"kubectl", "kube-apiserver", "kube-scheduler"} {
+		path, err := programs.Find(u.t.Context(), name, u.t.Output())
+		check(u.t, err)
+		check(u.t, os.Symlink(path, filepath.Join(assets, name)))
+	}
+	kubectl := filepath.Join(assets, "kubectl")
+	check(u.t, os.Remove(kubectl))
+	check(u.t, os.WriteFile(kubectl, []byte("#!/bin/sh\necho the next kubectl\n"), 0o700))
+	apply := u.command("apply", "-f", config)
+	apply.Env = append(apply.Env, "KUBEBUILDER_ASSETS="+assets)
+	if output, err := apply.CombinedOutput(); err != nil {
+		u.t.Fatalf("apply: %v\n%s", err, output)
+	}
+	u.wantMatch(u.succeeds("exec", "kubectl", "version"), "^the next kubectl$")
 }
 
 // checkExec checks what the exec command passes on.

@@ -137,6 +137,11 @@ func (r *running) await(text string) *running {
 // end sends a signal, and returns the exit code.
 func (r *running) end(signal syscall.Signal) int {
 	_ = r.cmd.Process.Signal(signal)
+	return r.wait()
+}
+
+// wait returns the exit code.
+func (r *running) wait() int {
 	<-r.done
 	return r.cmd.ProcessState.ExitCode()
 }
