@@ -1,4 +1,4 @@
-# local-cluster up --config cluster.yaml
+# local-cluster apply -f cluster.yaml
 # Simulated nodes that wait, tainted, for your manager.
 apiVersion: cluster.tropopause.dev/v1alpha2
 kind: Cluster
