@@ -59,7 +59,7 @@ func TestAManagerDoesToNodesAndServicesExactlyWhatWasPlanned(t *testing.T) {
 	planned := s.Plan(2)
 	inspecttest.Same(t, "changes to the cloud", inspecttest.InCloud(planned),
 		"node/new: create the route for 10.244.2.0/24", "! route/10.244.1.0/24: delete the route", "! service/default/deleted: delete the load balancer",
-		"! service/default/edited: setting the backends of balancer svc-"+string(edited.UID))
+		"! service/default/edited: set the backends of balancer svc-"+string(edited.UID))
 	s.Check(clt.Same(planned.Warnings, []plan.Remark{}))
 	s.apply(planned, "1 CreateRoute", "1 DeleteRoute", "1 DeleteBalancer", "1 SetBackends")
 }

@@ -157,7 +157,7 @@ func TestTheFinalizerStaysWhileAPieceIsLeftAndOthersProceed(t *testing.T) {
 	s.Eventually("it serves", s.Serves("web"))
 	s.Cloud.Inject(t, cloudapi.Fault{Kind: cloudapi.Fail, Code: cloudapi.Conflict, Operations: only(cloudapi.OpDeleteBalancer)})
 	s.DeleteService("web")
-	s.AssertEvent("web", "SyncLoadBalancerFailed", "deleting balancer svc-")
+	s.AssertEvent("web", "SyncLoadBalancerFailed", "delete balancer svc-")
 	s.AddService("other")
 	s.Eventually("the other serves", s.Serves("other"))
 	s.Check(condition(s, "web", "Failed", "deleting")())
@@ -235,7 +235,7 @@ func TestTheSweepRepairsTheBalancerAndTheService(t *testing.T) {
 	s.Check(clt.Same(s.Balancers()[0].Listeners, made.Listeners))
 
 	s.Check(s.Cloud.Admin.DeleteBalancer(t.Context(), made.Name, nil))
-	s.AssertEvent("web", "Repaired", "creating balancer")
+	s.AssertEvent("web", "Repaired", "create balancer")
 	s.Check(errors.Join(s.Serves("web")(), backends(s, a)()))
 	s.WaitForMetric(p, `tropopause_repairs_total{kind="load_balancer"}`, repairs+2)
 

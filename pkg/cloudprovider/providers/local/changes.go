@@ -21,7 +21,7 @@ type change interface {
 func (p *provider) apply(ctx context.Context, changes []change) error {
 	for _, c := range changes {
 		if err := c.apply(ctx, p.cloud); err != nil {
-			return translate(c.String(), err)
+			return translate("could not "+c.String(), err)
 		}
 		klog.FromContext(ctx).V(2).Info("Applied a change to the cloud", "change", c.String())
 	}
@@ -31,7 +31,7 @@ func (p *provider) apply(ctx context.Context, changes []change) error {
 // createBalancer fills in the balancer's address when it is applied.
 type createBalancer struct{ balancer *cloudapi.Balancer }
 
-func (c createBalancer) String() string { return "creating balancer " + c.balancer.Name }
+func (c createBalancer) String() string { return "create balancer " + c.balancer.Name }
 
 func (c createBalancer) apply(ctx context.Context, cloud *cloudapi.Client) error {
 	created, err := cloud.CreateBalancer(ctx, c.balancer.BalancerSpec)
@@ -49,7 +49,7 @@ func (c configureBalancer) String() string {
 	for _, setting := range differences(c.old, c.config) {
 		names = append(names, setting.name)
 	}
-	return fmt.Sprintf("setting the %s of balancer %s", strings.Join(names, ", "), c.name)
+	return fmt.Sprintf("set the %s of balancer %s", strings.Join(names, ", "), c.name)
 }
 
 func (c configureBalancer) apply(ctx context.Context, cloud *cloudapi.Client) error {
@@ -61,7 +61,7 @@ type setBackends struct {
 	old, backends []string
 }
 
-func (c setBackends) String() string { return "setting the backends of balancer " + c.name }
+func (c setBackends) String() string { return "set the backends of balancer " + c.name }
 
 func (c setBackends) apply(ctx context.Context, cloud *cloudapi.Client) error {
 	return cloud.SetBackends(ctx, c.name, c.backends)
@@ -72,7 +72,7 @@ type deleteBalancer struct {
 	ifTags cloudapi.Tags
 }
 
-func (c deleteBalancer) String() string { return "deleting balancer " + c.name }
+func (c deleteBalancer) String() string { return "delete balancer " + c.name }
 
 func (c deleteBalancer) apply(ctx context.Context, cloud *cloudapi.Client) error {
 	return unlessGoneOrForeign(cloud.DeleteBalancer(ctx, c.name, c.ifTags))
@@ -80,7 +80,7 @@ func (c deleteBalancer) apply(ctx context.Context, cloud *cloudapi.Client) error
 
 type createRoute struct{ spec cloudapi.RouteSpec }
 
-func (c createRoute) String() string { return "creating route " + c.spec.Destination.String() }
+func (c createRoute) String() string { return "create route " + c.spec.Destination.String() }
 
 func (c createRoute) apply(ctx context.Context, cloud *cloudapi.Client) error {
 	_, err := cloud.CreateRoute(ctx, c.spec)
@@ -89,7 +89,7 @@ func (c createRoute) apply(ctx context.Context, cloud *cloudapi.Client) error {
 
 type deleteRoute struct{ ref cloudapi.RouteRef }
 
-func (c deleteRoute) String() string { return "deleting route " + c.ref.Destination.String() }
+func (c deleteRoute) String() string { return "delete route " + c.ref.Destination.String() }
 
 func (c deleteRoute) apply(ctx context.Context, cloud *cloudapi.Client) error {
 	return unlessGoneOrForeign(cloud.DeleteRoute(ctx, c.ref))
