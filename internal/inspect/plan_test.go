@@ -24,7 +24,6 @@ import (
 	"github.com/tropopause/tropopause/internal/inspecttest"
 	"github.com/tropopause/tropopause/internal/localcloud/cloudapi"
 	"github.com/tropopause/tropopause/internal/looptest"
-	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/internal/volumetest"
 	"github.com/tropopause/tropopause/pkg/ccm"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/local"
@@ -141,7 +140,7 @@ func TestAVendorsWritesAreKeptBackAndItsLoopsDoNotRun(t *testing.T) {
 				provider, err := local.New(config)
 				return meddler{provider.(clt.Provider), wrote}, err
 			},
-			Controllers: []manager.Controller{{Name: "janitor", Setup: func(context.Context, *manager.Loop) error { return errors.New("it ran") }}},
+			Controllers: []ccm.Controller{{Name: "janitor", Setup: func(context.Context, *ccm.Loop) error { return errors.New("it ran") }}},
 		}), nil, args...)
 	}
 	s.says(s.Ask("plan"), 3, "configmap/default/state", "janitor", "cannot be rehearsed")

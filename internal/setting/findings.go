@@ -4,6 +4,7 @@ package setting
 
 import (
 	"fmt"
+	"path"
 	"strconv"
 )
 
@@ -46,6 +47,15 @@ func (f *Findings) Read(key, text string, t Type) {
 		f.Report(Failure, "%s is longer than the limit of %d bytes", key, LongestValue)
 	} else if fault := t.Read(text); fault != nil {
 		f.Report(fault.Severity, "%s is %s: %s", key, Quote(text), fault.Text)
+	}
+}
+
+// CheckOwnKey warns if an unknown key is a slip away from one of Tropopause's own.
+func (f *Findings) CheckOwnKey(key string, own ...string) {
+	for _, meant := range own {
+		if key != meant && Near(path.Base(key), path.Base(meant)) {
+			f.Report(Warning, "unknown annotation %s: did you mean %s?", key, meant)
+		}
 	}
 }
 

@@ -37,6 +37,7 @@ func Read(annotations map[string]string) Reading {
 	r.Read(ApplyAll, annotations[ApplyAll], setting.Boolean(&r.ApplyAll))
 	for _, key := range slices.Sorted(maps.Keys(annotations)) {
 		r.checkKey(key, annotations[key], known)
+		r.CheckOwnKey(key, ApplyAll)
 	}
 	r.checkTogether()
 	r.Official = officialReading(r.Settings, annotations)

@@ -61,6 +61,7 @@ func TestEachFindingNamesTheKeyAndTheFix(t *testing.T) {
 		{[]string{ApplyAll, "please"}, setting.Failure, "true or false"},
 
 		{[]string{"healthcheck-intervall", "10"}, setting.Warning, "did you mean " + Prefix + "healthcheck-interval?"},
+		{[]string{"tropopause.dev/apply-all-setting", "true"}, setting.Warning, "did you mean " + ApplyAll + "?"},
 		{[]string{"nlb-target-type", "ip"}, setting.Warning, "remove it"},
 		{[]string{"scheme", "internet-facing"}, setting.Warning, "unknown annotation"},
 		{[]string{"scheme", "internal", "internal", "true"}, setting.Warning, "unknown annotation"},

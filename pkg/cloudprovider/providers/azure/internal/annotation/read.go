@@ -32,6 +32,7 @@ func Read(service *v1.Service) Reading {
 			r.readPort(service, key)
 		default:
 			r.checkUnknown(service, key, declared)
+			r.CheckOwnKey(key, setting.ApplyAll, AllowAddressChange)
 		}
 	}
 	r.readSpec(service)

@@ -57,6 +57,7 @@ func TestEachFindingNamesTheKeyAndTheFix(t *testing.T) {
 		{"azure-allowed-ip-range", "10.0.0.0/8", "doubt", "did you mean " + Prefix + "azure-allowed-ip-ranges?"},
 		{"loadbalancer-source-ranges", "10.0.0.0/8", "doubt", "did you mean " + Prefix + "load-balancer-source-ranges?"},
 		{"azure-load-balancer-internal", " TRUE\n", "warning", `write exactly "true"`},
+		{"tropopause.io/Allow-Address-Change", "true", "warning", "did you mean " + AllowAddressChange + "?"},
 		{"azure-dns-label", "web", "warning", "did you mean " + Prefix + "azure-dns-label-name?"},
 		{"azure-load-balancer-health-probe-protocol", "grpc", "warning", "counts as tcp"},
 		{"azure-pip-tags", "a=b,c", "warning", "is skipped"},
