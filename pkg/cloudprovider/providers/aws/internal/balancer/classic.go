@@ -33,12 +33,14 @@ func (d *decider) decideClassic() error {
 	if err != nil {
 		return err
 	}
-	revokeStale := d.admitToNodes(d.ruleFrom(main), nil)
-
 	b, settings := d.seen.balancer, &d.Settings
+	// A rule has no tags, so it must not exist before the balancer whose tags lead to it.
+	if b == nil {
+		d.createClassic()
+	}
+	revokeStale := d.admitToNodes(d.ruleFrom(main), nil)
 	if b == nil {
 		b = &balancer{name: d.name}
-		d.createClassic()
 	} else {
 		seen := classicListenersOf(b)
 		for _, l := range seen {

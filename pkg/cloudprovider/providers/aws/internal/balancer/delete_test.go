@@ -322,6 +322,16 @@ func TestADeletionSparesWhatAServiceBeingMadeHasSeen(t *testing.T) {
 	}
 }
 
+// Orphans are found by tags, and a rule has none.
+func TestNoRuleIsWrittenBeforeSomethingTagged(t *testing.T) {
+	forEachKind(t, func(t *testing.T, s *scene, kind edit) {
+		service := webService(kind, annotate("security-groups", s.AddGroup("given", nil)))
+		if writes := s.writes(func() { s.ensure(service) }); !strings.Contains(writes[0], "CreateLoadBalancer") {
+			t.Errorf("the writes are %v", writes)
+		}
+	})
+}
+
 func TestAFullGroupIsReportedAndAccessIsNotWidened(t *testing.T) {
 	ranges := func(second, count int) (cidrs []string) {
 		for i := range count {
@@ -333,7 +343,7 @@ func TestAFullGroupIsReportedAndAccessIsNotWidened(t *testing.T) {
 	if err := s.try(webService(nlb, from(ranges(1, 40)...))); !errors.Is(err, cloudprovider.ErrExhausted) || !strings.Contains(err.Error(), "fewer source ranges") {
 		t.Errorf("got %v", err)
 	}
-	s.want("!^network", "!0.0.0.0/0")
+	s.want("!^listener", "!0.0.0.0/0")
 	s.settle(webService(nlb, from(ranges(1, 25)...)))
 	s.settle(webService(nlb, from(ranges(2, 25)...)))
 	s.want("from 10.2.24.0/24", `!from 10\.1\.`, "!0.0.0.0/0")
