@@ -142,7 +142,10 @@ func (c call) fetch(path string, query url.Values, into any) error {
 	if reply.StatusCode == http.StatusOK {
 		return json.NewDecoder(reply.Body).Decode(into)
 	}
-	refusal := apierrors.NewGenericServerResponse(reply.StatusCode, "get", c.resource(), c.Name, "", 0, true)
-	_ = json.NewDecoder(reply.Body).Decode(&refusal.ErrStatus) // A proxy's page leaves the general message.
-	return refusal
+	var refusal apierrors.StatusError
+	if json.NewDecoder(reply.Body).Decode(&refusal.ErrStatus) != nil || refusal.ErrStatus.Kind != "Status" {
+		// It is a proxy's page.
+		return apierrors.NewGenericServerResponse(reply.StatusCode, "get", c.resource(), c.Name, "", 0, true)
+	}
+	return &refusal
 }

@@ -19,6 +19,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/tropopause/tropopause/internal/access"
+	"github.com/tropopause/tropopause/internal/live"
 	"github.com/tropopause/tropopause/internal/looptest"
 	"github.com/tropopause/tropopause/internal/overlay"
 	"github.com/tropopause/tropopause/internal/proptest"
@@ -106,6 +107,9 @@ func TestWhatCannotBeImitatedIsRefusedAndNotSent(t *testing.T) {
 		if err == nil {
 			t.Errorf("%s was taken", what)
 		}
+	}
+	if err := core.Secrets("default").Delete(ctx, "absent", metav1.DeleteOptions{}); !live.Gone(err) {
+		t.Errorf("the server's word that an object has gone became %#v", err)
 	}
 	for _, r := range requests() {
 		if r.Verb != "get" {
