@@ -16,7 +16,7 @@ ROOT_PACKAGES = $(sort $(dir $(shell grep -rl --include='*_test.go' '^//go:build
 SYSTEM_PACKAGES = test/realnodes $(filter-out test/realnodes/,$(ROOT_PACKAGES)) test/chart/alerts
 # All but the packaging tests: a release is linked statically, which the race detector cannot be.
 RACE_PACKAGES ?= $$(go list ./... | grep -v -e /test/dist -e /test/chart)
-packages-with = $(addprefix ./,$(sort $(dir $(shell grep -rl --include='*_test.go' '^func $(1)' internal pkg test))))
+packages-with = $(addprefix ./,$(sort $(dir $(shell grep -rl --include='*_test.go' '^func $(1)' cmd internal pkg test))))
 FUZZ_TIME ?= 30s
 OLDEST_KUBERNETES = $(shell sed -n 's/^\tOldestKubernetes = "\(.*\)"/\1/p' internal/programs/catalog.go)
 # A module of its own, which ./... does not reach.

@@ -10,12 +10,14 @@ import (
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/local"
 )
 
-func main() {
+func main() { os.Exit(ccm.Execute(ccm.NewCommand(providers()...))) }
+
+func providers() []ccm.Provider {
 	// The official managers have no volume loop, and their Kubernetes roles do not allow one.
 	volumes := []string{"cloud-volume-controller"}
-	os.Exit(ccm.Execute(ccm.NewCommand(
-		ccm.Provider{Name: aws.Name, New: aws.New, CheckConfig: aws.CheckConfig, OffByDefault: volumes},
-		ccm.Provider{Name: azure.Name, New: azure.New, CheckConfig: azure.CheckConfig, OffByDefault: volumes, AllocatesNodeCIDRs: true},
-		ccm.Provider{Name: local.Name, New: local.New, CheckConfig: local.CheckConfig},
-	)))
+	return []ccm.Provider{
+		{Name: aws.Name, New: aws.New, CheckConfig: aws.CheckConfig, OffByDefault: volumes},
+		{Name: azure.Name, New: azure.New, CheckConfig: azure.CheckConfig, OffByDefault: volumes, AllocatesNodeCIDRs: true},
+		{Name: local.Name, New: local.New, CheckConfig: local.CheckConfig},
+	}
 }

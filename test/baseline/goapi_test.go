@@ -93,6 +93,9 @@ func typeFeatures(t *types.Named) (lines []string) {
 			if field.Exported() {
 				lines = append(lines, name+"."+field.Name()+" "+spell(field.Type()))
 			}
+			if field.Embedded() {
+				lines = append(lines, name+" embeds "+spell(field.Type()))
+			}
 		}
 	case *types.Interface:
 		// Vendors implement these, so one more method is a break too.

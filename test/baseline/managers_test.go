@@ -19,8 +19,10 @@ func TestBaselineOfTheManagersFlags(t *testing.T) {
 			for _, alias := range c.Aliases {
 				lines = append(lines, name+", also as "+alias)
 			}
-			if !c.OffByDefault {
-				lines = append(lines, name+" in *")
+			if c.OffByDefault {
+				lines = append(lines, name+", only if named")
+			} else {
+				lines = append(lines, name+", not declared as off")
 			}
 		}
 		baselinetest.Check(t, m.Name, lines)

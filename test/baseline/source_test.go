@@ -14,6 +14,8 @@ import (
 	"testing"
 
 	"github.com/tropopause/tropopause/internal/baselinetest"
+	"github.com/tropopause/tropopause/internal/cloud"
+	"github.com/tropopause/tropopause/internal/extension"
 )
 
 // inspectSource visits every node of the programs' source. Reading it reaches the
@@ -95,9 +97,14 @@ func TestBaselineOfMetrics(t *testing.T) {
 // Annotations, labels, finalizers, conditions, tags and drivers are stored in clusters and clouds.
 func TestBaselineOfOurNames(t *testing.T) {
 	ours := regexp.MustCompile(`^([a-z.]+\.)?tropopause\.dev\S*$`)
-	var lines []string
-	inspectSource(t, func(_ string, node ast.Node) {
+	provider := regexp.MustCompile(`/pkg/cloudprovider/providers/(\w+)/`)
+	lines := []string{"taint value " + cloud.FailoverTaintValue, "lease holder suffix " + extension.HolderSuffix}
+	inspectSource(t, func(path string, node ast.Node) {
 		if text, ok := literal(node); ok && ours.MatchString(text) {
+			// One provider's use of a name must not hide that another has dropped it.
+			if found := provider.FindStringSubmatch(path); found != nil {
+				text = found[1] + " " + text
+			}
 			lines = append(lines, text)
 		}
 	})

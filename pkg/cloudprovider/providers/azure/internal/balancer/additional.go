@@ -15,7 +15,7 @@ import (
 // annotation and the status. So the write that opens such addresses lists them in a tag of the
 // security group.
 
-func (r *request) recordKey() string { return arm.TagPrefix + "addresses-" + string(r.service.UID) }
+func (r *request) recordKey() string { return "tropopause.dev-addresses-" + string(r.service.UID) }
 
 func (r *request) recorded(group *arm.Resource[securityGroup]) []netip.Addr {
 	return r.recordedIn(arm.Value(arm.Value(group).Value).Tags)
@@ -62,7 +62,7 @@ func (r *request) dropRecords(tags arm.Tags) (dropped bool) {
 // Without a floating IP, a Service's rules name the Nodes. Once the cluster is gone, only
 // another such tag tells those from the Nodes of a cluster that shares the group.
 
-func (r *request) nodesKey() string { return arm.TagPrefix + "nodes-" + string(r.service.UID) }
+func (r *request) nodesKey() string { return "tropopause.dev-nodes-" + string(r.service.UID) }
 
 func (r *request) recordedNodes(tags arm.Tags, rules *firewall.Group) []netip.Addr {
 	var ranges []netip.Prefix

@@ -22,7 +22,7 @@ var (
 // A mark is our tag for one Service. Its key ends in the Service's UID, and its value is
 // <cluster UID>/<namespace>/<name>/<time>. Unlike the official tags, it tells namesakes apart.
 // The time is that of the marking, since Azure does not tell the age of a network resource.
-const markPrefix = arm.TagPrefix + "service-"
+const markPrefix = "tropopause.dev-service-"
 
 // roomForMarks leaves the rest of a resource's fifty tags to its users.
 const roomForMarks = 30

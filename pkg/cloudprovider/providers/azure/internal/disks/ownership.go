@@ -14,14 +14,14 @@ import (
 )
 
 const (
-	driverTag     = arm.TagPrefix + "driver"
-	clusterTag    = arm.TagPrefix + "cluster"
-	clusterUIDTag = arm.TagPrefix + "cluster-uid"
+	driverTag     = "tropopause.dev-driver"
+	clusterTag    = "tropopause.dev-cluster"
+	clusterUIDTag = "tropopause.dev-cluster-uid"
 	// volumeTag holds the request's name, which the disk's own need not be.
-	volumeTag   = arm.TagPrefix + "volume"
-	claimUIDTag = arm.TagPrefix + "claim-uid"
-	retainedTag = arm.TagPrefix + "retained"
-	cachingTag  = arm.TagPrefix + "caching"
+	volumeTag   = "tropopause.dev-volume"
+	claimUIDTag = "tropopause.dev-claim-uid"
+	retainedTag = "tropopause.dev-retained"
+	cachingTag  = "tropopause.dev-caching"
 
 	// These are the official driver's too.
 	createdFor        = "kubernetes.io-created-for-"
