@@ -68,7 +68,7 @@ e2e: ## Run the tests on real kubelets, routes and disks. Needs root.
 # The programs that tests build get -race from GOFLAGS. Those are killed, and cannot report by their exit code.
 test-race: ## Run the tests, and the programs that they start, under the race detector. Needs a C compiler.
 	@reports=$$(mktemp -d) && trap 'rm -rf "$$reports"' EXIT && \
-	CGO_ENABLED=1 GOFLAGS='$(GOFLAGS) -race' GORACE="log_path=$$reports/race" \
+	CGO_ENABLED=1 GOFLAGS='$(GOFLAGS) -race' GORACE="log_path=$$reports/race atexit_sleep_ms=0" \
 		$(GO_TEST) -timeout 60m $(RACE_PACKAGES); status=$$?; \
 	! grep -rh '' "$$reports" && exit $$status
 

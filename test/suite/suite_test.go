@@ -106,7 +106,7 @@ func (c *cluster) testLaterCleanup(t *testing.T) {
 	namespaces := c.Client.CoreV1().Namespaces()
 	lookalike := looptest.Must(namespaces.Create(t.Context(), &v1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "cloud-e2e-someones"}}, metav1.CreateOptions{}))(t)
 	// This command leaves the instance running, so to the suite the manager has missed a deletion.
-	missed := c.start(t, "run", "--only=nodes/removed", "--timeout=2s", "--victim-node=node-2", c.instanceFlag(t, "--delete-instance", "start"))
+	missed := c.start(t, "run", "--only=nodes/removed", "--timeout=6s", "--victim-node=node-2", c.instanceFlag(t, "--delete-instance", "start"))
 
 	c.start(t, "cleanup").exits(3, killed.runID(), "--all")
 	c.start(t, "cleanup", killed.runID(), "someones").exits(0)
