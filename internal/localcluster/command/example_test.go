@@ -169,6 +169,12 @@ func (u user) drainAStatefulSet() {
 	kubectl := func(args string) string {
 		return u.succeeds(append([]string{"exec", "--", "kubectl"}, strings.Fields(args)...)...)
 	}
+	defer func() {
+		if u.t.Failed() {
+			state, err := u.command("exec", "--", "kubectl", "get", "nodes,csinodes,pods,pvc,volumeattachments,events", "-A", "-o", "wide").CombinedOutput()
+			u.t.Logf("%s%v", state, err)
+		}
+	}()
 	awaitBoth := func() {
 		u.eventually(func() error {
 			if status := kubectl("get pdb ledger -o jsonpath={.status.currentHealthy},{.status.disruptionsAllowed}"); status != "2,1" {
