@@ -1,7 +1,7 @@
 version: "2"
 run:
   tests: true
-  build-tags: [realnodes]
+  build-tags: [realnodes, official]
   timeout: 30m
 linters:
   default: standard

@@ -34,7 +34,7 @@ generate-api = go tool deepcopy-gen --output-file zz_generated.deepcopy.go$(1) $
 export GOLANGCI_LINT_CACHE ?= $(CURDIR)/.cache/golangci-lint
 GOLANGCI_LINT ?= $(shell CGO_ENABLED=0 go run ./hack/fetch golangci-lint)
 
-.PHONY: help build image dist run test test-e2e e2e test-race fuzz bench verify verify-format verify-vet verify-page verify-lint verify-imports verify-generated generate baseline clean
+.PHONY: help build image dist run test test-e2e e2e test-official test-race fuzz bench verify verify-format verify-vet verify-page verify-lint verify-imports verify-generated generate baseline clean
 
 help: ## List the targets.
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -65,6 +65,13 @@ e2e: ## Run the tests on real kubelets, routes and disks. Needs root.
 	go run ./hack/fetch kube-apiserver kubelet kubectl helm
 	go test -vet=off -count=1 -p 2 -timeout 30m -tags realnodes $(addprefix ./,$(SYSTEM_PACKAGES))
 
+# These tests time nothing, so the official programs are built the quickest way.
+test-official: ## Swap ours for the official AWS and Azure managers and back, and count the calls of each. Needs user namespaces.
+	go run ./hack/fetch kube-apiserver moto_server
+	go build -C test/official/programs -gcflags='all=-N -l -dwarf=false' -o '$(CURDIR)/bin/official/' tool
+	TROPOPAUSE_OFFICIAL_DIR='$(CURDIR)/bin/official' $(GO_TEST) -count=1 -v -tags official -run '^TestOfficial' \
+		-exec '$(CURDIR)/test/official/offline.sh' ./$(AWS) ./$(AZURE)
+
 # The programs that tests build get -race from GOFLAGS. Those are killed, and cannot report by their exit code.
 test-race: ## Run the tests, and the programs that they start, under the race detector. Needs a C compiler.
 	@reports=$$(mktemp -d) && trap 'rm -rf "$$reports"' EXIT && \
@@ -86,7 +93,7 @@ verify-format:
 	@echo 'gofmt -l .'; unformatted=$$(gofmt -l .) && test -z "$$unformatted" || { echo "run gofmt -w on: $$unformatted"; exit 1; }
 
 verify-vet:
-	$(WITH_EXAMPLE) go vet -tags realnodes ./... ./$(EXAMPLE)/...
+	$(WITH_EXAMPLE) go vet -tags realnodes,official ./... ./$(EXAMPLE)/...
 
 verify-page:
 	@command -v tsc >/dev/null || { echo 'tsc: not installed; on Debian or Ubuntu, run: apt-get install node-typescript'; exit 1; }
