@@ -132,15 +132,12 @@ func setUp(loop *manager.Loop, cl *cloud.Cloud, o options) error {
 }
 
 func (c *controller) beginPass() {
-	suspects, steady := sets.New[string](), c.easing.begin(time.Now())
-	for _, node := range c.ownedNodes() {
-		if !cloud.Ready(node) && !steady[node.UID] {
-			suspects.Insert(node.Name)
-		}
-	}
+	unready := slices.DeleteFunc(c.ownedNodes(), cloud.Ready)
+	bulk := c.instances.CanList() && len(unready) > fewSuspects
+	suspects := c.easing.due(unready, bulk, time.Now())
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.pass = pass{began: time.Now(), bulk: c.instances.CanList() && suspects.Len() > fewSuspects}
+	c.pass = pass{began: time.Now(), bulk: bulk}
 	for name := range suspects {
 		c.worker.AddBackground(name)
 	}

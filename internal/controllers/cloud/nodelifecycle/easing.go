@@ -4,7 +4,9 @@ import (
 	"sync"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/tropopause/tropopause/pkg/cloudprovider"
 )
@@ -16,7 +18,7 @@ const (
 	easedPeriod = 15 * time.Second
 )
 
-// easing spaces out the checks of instances that have stayed as they are.
+// easing spaces out the single lookups of instances that have stayed as they are.
 type easing struct {
 	mu       sync.Mutex
 	byNode   map[types.UID]spell
@@ -40,17 +42,19 @@ func (e *easing) note(uid types.UID, state cloudprovider.InstanceState, now time
 	}
 }
 
-// begin returns the Nodes that a pass leaves out. They return together, to share a list.
-func (e *easing) begin(now time.Time) map[types.UID]bool {
+// due returns the names of the Nodes that a pass checks. One list answers for all, so a bulk pass leaves none out.
+func (e *easing) due(unready []*v1.Node, bulk bool, now time.Time) sets.Set[string] {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if now.Sub(e.lastFull) >= easedPeriod {
+	full := bulk || now.Sub(e.lastFull) >= easedPeriod
+	if full {
 		e.lastFull = now
-		return nil
 	}
-	steady := map[types.UID]bool{}
-	for uid, s := range e.byNode {
-		steady[uid] = now.Sub(s.since) >= steadyAfter
+	names := sets.New[string]()
+	for _, node := range unready {
+		if s, known := e.byNode[node.UID]; full || !known || now.Sub(s.since) < steadyAfter {
+			names.Insert(node.Name)
+		}
 	}
-	return steady
+	return names
 }
