@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	v1 "k8s.io/api/core/v1"
 
@@ -36,7 +37,12 @@ func internal(s *Settings) setting.Type {
 	})
 }
 
-var isName = regexp.MustCompile(`^[\pL\pN_(-][\pL\pN_.()-]{0,89}$`).MatchString
+func isName(text string) bool {
+	return utf8.RuneCountInString(text) <= 90 && nameForm.MatchString(text)
+}
+
+// A count here would keep a copy of the Unicode tables for each character.
+var nameForm = regexp.MustCompile(`^[\pL\pN_(-][\pL\pN_.()-]*$`)
 
 func name(field *string) setting.Type {
 	return setting.Trimmed("a name", func(text string) *setting.Fault {
