@@ -17,6 +17,7 @@ SYSTEM_PACKAGES = test/realnodes $(filter-out test/realnodes/,$(ROOT_PACKAGES)) 
 # All but the packaging tests: a release is linked statically, which the race detector cannot be.
 RACE_PACKAGES ?= $$(go list ./... | grep -v -e /test/dist -e /test/chart)
 packages-with = $(addprefix ./,$(sort $(dir $(shell grep -rl --include='*_test.go' '^func $(1)' cmd internal pkg test))))
+FUZZ_PACKAGES ?= $(call packages-with,Fuzz)
 FUZZ_TIME ?= 30s
 OLDEST_KUBERNETES = $(shell sed -n 's/^\tOldestKubernetes = "\(.*\)"/\1/p' internal/programs/catalog.go)
 # A module of its own, which ./... does not reach.
@@ -79,10 +80,15 @@ test-race: ## Run the tests, and the programs that they start, under the race de
 		$(GO_TEST) -timeout 60m $(RACE_PACKAGES); status=$$?; \
 	! grep -rh '' "$$reports" && exit $$status
 
+# go test -fuzz would compile every library again with counters, and then spend its time in reading those.
 fuzz: ## Fuzz each parser for FUZZ_TIME. make test runs only their seeds.
-	@set -e; for dir in $(call packages-with,Fuzz); do for target in $$(sed -n 's/^func \(Fuzz[A-Za-z0-9]*\).*/\1/p' $$dir*_test.go); do \
-		(set -x; go test -vet=off -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZ_TIME) -fuzzminimizetime 2s $$dir); \
-	done; done
+	@set -e; for dir in $(FUZZ_PACKAGES); do \
+		go test -vet=off -c -gcflags='$(MODULE)/...=-d=libfuzzer' -o .cache/fuzz.test $$dir; \
+		(cd $$dir; for target in $$('$(CURDIR)/.cache/fuzz.test' -test.list '^Fuzz'); do echo "$$dir $$target"; \
+			'$(CURDIR)/.cache/fuzz.test' -test.run '^$$' -test.fuzz "^$$target\$$" -test.fuzztime $(FUZZ_TIME) \
+				-test.fuzzminimizetime 2s -test.fuzzcachedir '$(CURDIR)/.cache/fuzz/'$$dir; \
+		done); \
+	done
 
 bench: ## Compare our loops with the stock ones. BENCH_FLAGS=-short is quicker.
 	go run ./test/bench $(BENCH_FLAGS)
@@ -128,5 +134,5 @@ generate: ## Rewrite the generated code, reference, RBAC and manifests, and the 
 baseline: ## Add new exports, flags, metrics and fields to the promises in api/. It never drops one.
 	TROPOPAUSE_RECORD_BASELINE=true $(GO_TEST) -count=1 -run '^TestBaseline' $(call packages-with,TestBaseline)
 
-clean: ## Remove bin/, dist/ and the linter's cache.
+clean: ## Remove bin/, dist/ and the caches of the linter and the fuzzers.
 	rm -rf bin dist .cache
