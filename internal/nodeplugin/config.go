@@ -28,10 +28,15 @@ type config struct {
 	// patience is how long a call waits for a device, its new size or its turn.
 	patience            time.Duration
 	socketCheckInterval time.Duration
+	// A plugin that is not registered offers itself again after offerPause, which doubles up to maxOfferPause.
+	offerPause, maxOfferPause time.Duration
 }
 
 func defaultConfig() config {
-	return config{kubeletDir: "/var/lib/kubelet", host: device.Host{Sys: "/sys", Dev: "/dev"}, patience: 15 * time.Second, socketCheckInterval: time.Second}
+	return config{
+		kubeletDir: "/var/lib/kubelet", host: device.Host{Sys: "/sys", Dev: "/dev"},
+		patience: 15 * time.Second, socketCheckInterval: time.Second, offerPause: 5 * time.Second, maxOfferPause: 30 * time.Second,
+	}
 }
 
 func driverNames() string {

@@ -48,6 +48,7 @@ func testConfig(t *testing.T) config {
 	c := defaultConfig()
 	c.driverName, c.nodeName, c.kubeletDir = "local.tropopause.dev", "node-1", dir
 	c.patience, c.socketCheckInterval = 200*time.Millisecond, 10*time.Millisecond
+	c.offerPause, c.maxOfferPause = time.Hour, time.Hour
 	return c
 }
 

@@ -13,8 +13,8 @@ import (
 
 var errUnregistered = errors.New("the kubelet has not registered the plugin: check that it runs, and that --kubelet-dir is its --root-dir")
 
-// registration answers the kubelet, which calls every socket in its registry folder when the socket appears, when the
-// kubelet starts, and again after a failure.
+// registration answers the kubelet, which calls every socket in its registry folder when the socket appears, and when
+// the kubelet starts.
 type registration struct {
 	pluginregistration.UnimplementedRegistrationServer
 	driverName, endpoint string
@@ -51,11 +51,14 @@ func (c *check) set(err error) {
 	c.err = err
 }
 
-func (c *check) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
+func (c *check) get() error {
 	c.mutex.Lock()
-	err := c.err
-	c.mutex.Unlock()
-	if err != nil {
+	defer c.mutex.Unlock()
+	return c.err
+}
+
+func (c *check) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
+	if err := c.get(); err != nil {
 		http.Error(w, err.Error(), http.StatusServiceUnavailable)
 		return
 	}

@@ -47,16 +47,35 @@ func serve(ctx context.Context, c config, health net.Listener) error {
 	}
 	logger.Info("Serving", "driver", c.driverName, "version", version.String(), "socket", s.csi.path)
 
+	s.keepRegistered(ctx, c)
+	return nil
+}
+
+// keepRegistered makes a new socket whenever the kubelet needs one. A kubelet up to at least 1.34 never calls a
+// socket again once it has refused it, which it does for a slow API server or the CSINode of an earlier Node.
+func (s *server) keepRegistered(ctx context.Context, c config) {
+	logger := klog.FromContext(ctx)
+	offered, pause := time.Now(), c.offerPause
 	for ticks := time.Tick(c.socketCheckInterval); ; {
 		select {
 		case <-ctx.Done():
-			return nil
+			return
 		case <-ticks:
 		}
-		if s.csi.intact() && s.registry.intact() {
+		switch {
+		case !s.csi.intact() || !s.registry.intact():
+			logger.Info("A socket is gone, so the plugin registers again")
+			s.registered.set(errUnregistered)
+		case s.registered.get() == nil:
+			pause = c.offerPause
 			continue
+		case time.Since(offered) < pause:
+			continue
+		default:
+			logger.Info("Asking the kubelet again to register the plugin")
+			pause = min(2*pause, c.maxOfferPause)
 		}
-		logger.Info("A socket is gone, so the plugin registers again")
+		offered = time.Now()
 		if err := s.listen(); err != nil {
 			logger.Error(err, "Not serving")
 		}
@@ -74,6 +93,7 @@ func newServer(logger klog.Logger, c config) *server {
 		csi:      socket{path: c.csiSocket(), server: grpc.NewServer(grpc.UnaryInterceptor(report(logger)))},
 		registry: socket{path: c.registrySocket(), server: grpc.NewServer(grpc.UnaryInterceptor(report(logger)))},
 	}
+	s.registered.set(errUnregistered)
 	n := &node{config: c, driver: device.Drivers()[c.driverName], mounter: mounts.NewMounter()}
 	csi.RegisterIdentityServer(s.csi.server, n)
 	csi.RegisterNodeServer(s.csi.server, n)
@@ -83,7 +103,6 @@ func newServer(logger klog.Logger, c config) *server {
 
 // listen makes the registry's socket last, because the kubelet calls the other as soon as that appears.
 func (s *server) listen() (err error) {
-	s.registered.set(errUnregistered)
 	s.registry.close()
 	if !s.csi.intact() {
 		err = s.csi.listen()

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
@@ -58,6 +59,31 @@ func TestReadinessFollowsTheKubelet(t *testing.T) {
 	p.awaitHealth(t, "/readyz", http.StatusServiceUnavailable, "no CSINode")
 	register(t, c, "")
 	p.awaitHealth(t, "/readyz", http.StatusOK, "ok")
+}
+
+// A kubelet calls only a socket that is new to it.
+func TestAPluginThatIsNotRegisteredMakesANewSocket(t *testing.T) {
+	for answer, readiness := range map[string]string{"": "has not registered", "stale CSINode": "stale CSINode"} {
+		c := testConfig(t)
+		c.offerPause, c.maxOfferPause = time.Millisecond, time.Millisecond
+		p := startPlugin(t, c)
+		if answer != "" {
+			eventually(t, "the refusal arrives", func() bool {
+				_, err := pluginregistration.NewRegistrationClient(dial(t, c.registrySocket())).NotifyRegistrationStatus(t.Context(), &pluginregistration.RegistrationStatus{Error: answer})
+				return err == nil
+			})
+		}
+		// The link keeps the inode's number from being used again.
+		known := filepath.Join(c.kubeletDir, "known")
+		eventually(t, "there is a socket", func() bool { return os.Link(c.registrySocket(), known) == nil })
+		old, err := os.Stat(known)
+		must(t, err)
+		eventually(t, "the socket is new", func() bool {
+			current, err := os.Stat(c.registrySocket())
+			return err == nil && !os.SameFile(current, old)
+		})
+		p.awaitHealth(t, "/readyz", http.StatusServiceUnavailable, readiness)
+	}
 }
 
 func TestWhatIsRemovedIsMadeAgain(t *testing.T) {

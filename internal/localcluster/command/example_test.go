@@ -119,6 +119,7 @@ func testExample(u user, bin string) {
 		}
 		return nil
 	})
+	u.kubectlApply(noDrivers)
 	var outcomes bytes.Buffer
 	asking := u.command(u.probeArgs(url)...)
 	asking.Stdout = &outcomes
@@ -130,8 +131,36 @@ func testExample(u user, bin string) {
 	if want := "200 \"Hello from real\\n\" <nil>\n200 \"Bye from real\\n\" <nil>\n"; outcomes.String() != want {
 		t.Errorf("the balancer gave:\n%s", &outcomes)
 	}
+
+	t.Log("The new kubelets have refused the node plugin, which must ask again")
+	for _, worker := range []string{"worker-1", "worker-2"} {
+		u.eventually(func() error {
+			if log := read(filepath.Join(u.dir, "logs", worker, "volume-node-plugin.log")); !strings.Contains(log, "no drivers today") {
+				return fmt.Errorf("the plugin on %s was not refused:\n%s", worker, log)
+			}
+			return nil
+		})
+	}
+	u.succeeds("exec", "kubectl", "delete", "validatingadmissionpolicybinding", "no-drivers")
 	u.drainAStatefulSet()
 }
+
+// noDrivers fails a plugin's registration, as the CSINode of an earlier Node or a slow API server may.
+const noDrivers = `
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: no-drivers}
+spec:
+  matchConstraints:
+    resourceRules: [{apiGroups: [storage.k8s.io], apiVersions: [v1], resources: [csinodes], operations: [CREATE, UPDATE]}]
+  validations:
+    - {expression: "!has(object.spec.drivers) || object.spec.drivers == null || size(object.spec.drivers) == 0", message: no drivers today}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: no-drivers}
+spec: {policyName: no-drivers, validationActions: [Deny]}
+`
 
 // ledger has each pod note, on its claim, every node on which it starts.
 const ledger = `
@@ -150,7 +179,7 @@ spec:
         - name: ledger
           image: localhost/tropopause/busybox:local
           env: [{name: NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}]
-          args: [sh, -c, "echo $NODE >>/data/nodes; busybox sync; busybox touch /ready; exec busybox sleep 3600"]
+          args: [sh, -c, "echo $NODE >>/data/nodes; busybox touch /ready; exec busybox sleep 3600"]
           readinessProbe: {exec: {command: [busybox, test, -e, /ready]}, periodSeconds: 1, timeoutSeconds: 30}
           volumeMounts: [{name: data, mountPath: /data}]
   volumeClaimTemplates:
