@@ -113,6 +113,9 @@ func TestAResultSetsTheRetry(t *testing.T) {
 		{fmt.Errorf("wrapped: %w", Wait(time.Hour, "later")), 5, "wait", time.Hour, 0},
 		{Warn(&v1.Node{}, "R", fmt.Errorf("wrapped: %w", conflict)), 5, "conflict", quickRetry, 0},
 		{errors.Join(Stuck(failure), Wait(3*time.Second, "later")), 0, "stuck", 3 * time.Second, 0},
+		{errors.Join(failure, Wait(0, "at once")), 5, "error", time.Second, 0},
+		{errors.Join(failure, Wait(3*time.Second, "later")), 5, "error", 3 * time.Second, 0},
+		{Warn(&v1.Node{}, "R", errors.Join(conflict, failure)), 0, "error", quickRetry, 1},
 	} {
 		var result outcome
 		result.add(c.err)
@@ -154,6 +157,14 @@ func TestBackgroundWorkIsNotStarved(t *testing.T) {
 		}
 	}
 	t.Error("the background key never had its turn")
+}
+
+func TestANegativeResyncPeriodIsRefused(t *testing.T) {
+	o := newOptions(&Manager{Name: "m"})
+	o.generic.MinResyncPeriod.Duration = -time.Hour
+	if err := o.validate(); !strings.Contains(fmt.Sprint(err), "--min-resync-period is -1h") {
+		t.Errorf("got %v", err)
+	}
 }
 
 func TestAServersWarningIsLoggedOnce(t *testing.T) {

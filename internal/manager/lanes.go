@@ -10,6 +10,9 @@ import (
 const backgroundShare = 8
 
 // lanes orders a workqueue: urgent keys first, each lane in order of arrival.
+//
+// Idle workers wait here and not in the workqueue, which wakes one only for a new key. It would
+// leave them asleep when a key that the limit held back becomes urgent.
 type lanes[K comparable] struct {
 	mu           sync.Mutex
 	front, back  list.List
@@ -20,15 +23,38 @@ type lanes[K comparable] struct {
 	// the workers free, so that urgent work starts at once.
 	busyBack  map[K]bool
 	backLimit int
+	// reserved counts the workers that are on their way to Pop.
+	reserved int
+	closed   bool
+	wake     sync.Cond
 }
 
 func newLanes[K comparable](workers int) *lanes[K] {
-	return &lanes[K]{
+	l := &lanes[K]{
 		inBack:    map[K]*list.Element{},
 		urgent:    map[K]bool{},
 		busyBack:  map[K]bool{},
 		backLimit: max(workers*3/4, 1),
 	}
+	l.wake.L = &l.mu
+	return l
+}
+
+// reserve returns once there is a key for the caller to pop, or the lanes are closed.
+func (l *lanes[K]) reserve() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for !l.closed && l.available() <= l.reserved {
+		l.wake.Wait()
+	}
+	l.reserved++
+}
+
+func (l *lanes[K]) close() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.closed = true
+	l.wake.Broadcast()
 }
 
 // markUrgent holds until the key is next popped.
@@ -47,6 +73,7 @@ func (l *lanes[K]) Push(key K) {
 	} else {
 		l.inBack[key] = l.back.PushBack(key)
 	}
+	l.wake.Signal()
 }
 
 // Touch is called when a key that is already queued is added again.
@@ -56,6 +83,7 @@ func (l *lanes[K]) Touch(key K) {
 	if element := l.inBack[key]; element != nil && l.urgent[key] {
 		l.front.PushBack(l.back.Remove(element))
 		delete(l.inBack, key)
+		l.wake.Signal()
 	}
 }
 
@@ -63,6 +91,7 @@ func (l *lanes[K]) Pop() K {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.pops++
+	l.reserved--
 	lane := &l.front
 	if l.front.Len() == 0 || l.backAvailable() > 0 && l.pops%backgroundShare == 0 {
 		lane = &l.back
@@ -88,8 +117,10 @@ func (l *lanes[K]) done(key K) {
 func (l *lanes[K]) Len() int {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.front.Len() + l.backAvailable()
+	return l.available()
 }
+
+func (l *lanes[K]) available() int { return l.front.Len() + l.backAvailable() }
 
 func (l *lanes[K]) backAvailable() int {
 	return min(l.back.Len(), l.backLimit-len(l.busyBack))

@@ -179,6 +179,7 @@ func (o *options) validate() error {
 	}
 	checkName("--service-account-prefix", o.accountPrefix, validation.IsDNS1123Subdomain(o.accountPrefix+o.manager.Name))
 	checkName("--service-account-namespace", o.accountNamespace, validation.IsDNS1123Label(o.accountNamespace))
+	check(o.generic.MinResyncPeriod.Duration >= 0, "--min-resync-period is %s: give a positive time, or 0 for no resync", o.generic.MinResyncPeriod.Duration)
 	connection := o.generic.ClientConnection
 	check(connection.QPS <= 0 || connection.Burst > 0, "--kube-api-burst must be at least 1 when --kube-api-qps is set")
 	check(connection.ContentType == runtime.ContentTypeProtobuf || connection.ContentType == runtime.ContentTypeJSON,
@@ -219,13 +220,13 @@ func (o *options) effective() map[string]string {
 func redact(flag *pflag.Flag) string {
 	const hidden = "(hidden)"
 	value := flag.Value.String()
-	if at := strings.LastIndex(value, "@"); at >= 0 && strings.Contains(value[:at], ":") {
-		return hidden + value[at:]
-	}
 	for _, suffix := range []string{"token", "password", "secret", "key"} {
 		if value != "" && strings.HasSuffix(flag.Name, suffix) {
 			return hidden
 		}
+	}
+	if at := strings.LastIndex(value, "@"); at >= 0 && strings.Contains(value[:at], ":") {
+		return hidden + value[at:]
 	}
 	return value
 }

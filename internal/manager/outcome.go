@@ -77,7 +77,8 @@ func (o *outcome) add(err error) {
 		o.warnings = append(o.warnings, inner.warnings...)
 	case *warning:
 		o.add(e.error)
-		if !apierrors.IsConflict(e.error) {
+		var inner outcome
+		if inner.add(e.error); inner.failed || inner.stuck || !inner.conflict {
 			o.warnings = append(o.warnings, e)
 		}
 	case interface{ Unwrap() []error }:

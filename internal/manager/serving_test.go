@@ -58,7 +58,7 @@ func TestPagesDescribeTheRunningLoops(t *testing.T) {
 			Flags: func(fs *pflag.FlagSet) { fs.String("vendor-token", "", ""); fs.String("vendor-url", "", "") },
 			Setup: func(context.Context, *manager.Loop) error { return manager.Skip("there is nothing to do") },
 		}
-	}), "--controllers=*,-off", "--leader-elect", "--vendor-token=hunter2", "--vendor-url=https://me:hunter2@127.0.0.1")
+	}), "--controllers=*,-off", "--leader-elect", "--vendor-token=a:b@hunter2", "--vendor-url=https://me:hunter2@127.0.0.1")
 	for path, want := range map[string]string{
 		"/healthz?verbose":                      "[+]leaderElection ok\n[+]startup ok\n[+]red-controller ok\nhealthz check passed\n",
 		"/readyz/startup":                       "ok",

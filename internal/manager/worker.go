@@ -5,12 +5,9 @@ import (
 	"context"
 	"fmt"
 	"runtime/debug"
-	"slices"
 	"sync"
 	"time"
 
-	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
 
@@ -22,8 +19,6 @@ const (
 	quickRetry = 10 * time.Millisecond
 	// maxCacheLag is how long a cache may lack a write before its watch counts as stalled.
 	maxCacheLag = 2 * time.Minute
-	// maxQuietConflicts is how many conflicts in a row pass as ordinary races.
-	maxQuietConflicts = 8
 )
 
 // WorkerSpec describes a queue and what is done with its keys.
@@ -65,14 +60,11 @@ type pastWrites struct {
 	at time.Time
 }
 
-// setback is the history of a key whose last sync did not finish the job.
-type setback struct {
-	message             string
-	failures, conflicts int
-}
-
 // NewWorker adds a worker to a loop, during Setup.
 func NewWorker[K comparable](loop *Loop, spec WorkerSpec[K]) *Worker[K] {
+	if spec.Sync == nil || min(spec.Timeout, spec.MinBackoff, spec.MaxBackoff) < 0 {
+		loop.setupErr = fmt.Errorf("the worker %q needs a Sync, and no negative Timeout, MinBackoff or MaxBackoff", spec.Name)
+	}
 	spec.Concurrency = max(spec.Concurrency, 1)
 	spec.Timeout = cmp.Or(spec.Timeout, 2*time.Minute)
 	spec.MinBackoff = cmp.Or(spec.MinBackoff, 100*time.Millisecond)
@@ -115,7 +107,11 @@ func (w *Worker[K]) AddAfter(key K, delay time.Duration) {
 // that is already waiting for a retry is left to wait.
 func (w *Worker[K]) AddBackground(key K) {
 	w.mu.Lock()
-	_, retrying := w.unsettled[key]
+	last, retrying := w.unsettled[key]
+	if retrying {
+		last.addedSince = true
+		w.unsettled[key] = last
+	}
 	w.mu.Unlock()
 	if !retrying {
 		w.queue.Add(key)
@@ -133,10 +129,12 @@ func (w *Worker[K]) run(ctx context.Context) {
 	}
 	<-ctx.Done()
 	w.queue.ShutDown()
+	w.lanes.close()
 	syncers.Wait()
 }
 
 func (w *Worker[K]) next(ctx context.Context) bool {
+	w.lanes.reserve()
 	key, shutDown := w.queue.Get()
 	if shutDown {
 		return false
@@ -187,6 +185,10 @@ func (w *Worker[K]) begin(key K, t *turn) (lag time.Duration, behind bool) {
 	}
 	delete(w.uncached, key)
 	w.inFlight[key] = t
+	if last := w.unsettled[key]; last.addedSince {
+		last.addedSince = false
+		w.unsettled[key] = last
+	}
 	return 0, false
 }
 
@@ -207,77 +209,6 @@ func (w *Worker[K]) forgetCachedWrites() {
 			delete(w.uncached, key)
 		}
 	}
-}
-
-// settle turns a sync's result into a metric, events, a log line and a retry.
-func (w *Worker[K]) settle(logger klog.Logger, key K, err error) {
-	var result outcome
-	result.add(err)
-	syncsTotal.WithLabelValues(w.loop.controller.Name, w.spec.Name, result.String()).Inc()
-
-	w.mu.Lock()
-	last := w.unsettled[key]
-	delete(w.unsettled, key)
-	if err == nil {
-		w.mu.Unlock()
-		return
-	}
-	current, delay := w.plan(result, last)
-	current.message = err.Error()
-	w.unsettled[key] = current
-	failed := result.failed || result.stuck || current.conflicts > maxQuietConflicts
-	news := failed && (current.message != last.message || current.conflicts == maxQuietConflicts+1) && w.notJustLogged(current.message)
-	w.mu.Unlock()
-
-	for _, warning := range result.warnings {
-		w.loop.Events.Event(warning.object, v1.EventTypeWarning, warning.reason, warning.Error())
-	}
-	if news {
-		logger.Error(err, "Sync failed", "retryIn", delay)
-	}
-	if failed {
-		w.queue.AddAfter(key, delay)
-		return
-	}
-	logger.V(4).Info("Sync continues later", "reason", current.message, "delay", delay)
-	w.AddAfter(key, delay)
-}
-
-// notJustLogged keeps one outage from being logged once for each key.
-func (w *Worker[K]) notJustLogged(message string) bool {
-	if message == w.lastLogged && time.Since(w.lastLoggedAt) < 10*time.Second {
-		return false
-	}
-	w.lastLogged, w.lastLoggedAt = message, time.Now()
-	return true
-}
-
-// plan picks the shortest delay that any part of the result asks for.
-func (w *Worker[K]) plan(result outcome, last setback) (setback, time.Duration) {
-	// A wait between two failures does not reset the backoff.
-	current := setback{failures: last.failures}
-	delays := slices.Clone(result.waits)
-	if result.failed {
-		current.failures++
-		delays = append(delays, backoff(w.spec.MinBackoff, w.spec.MaxBackoff, last.failures))
-	}
-	if result.conflict {
-		current.conflicts = last.conflicts + 1
-		delays = append(delays, backoff(quickRetry, w.spec.MaxBackoff, last.conflicts))
-	}
-	if result.stuck {
-		delays = append(delays, w.spec.MaxBackoff)
-	}
-	return current, max(slices.Min(delays), quickRetry)
-}
-
-// backoff is jittered, so that keys which failed together spread out.
-func backoff(first, longest time.Duration, earlier int) time.Duration {
-	delay := first
-	for ; earlier > 0 && delay < longest; earlier-- {
-		delay *= 2
-	}
-	return min(wait.Jitter(delay, 0.1), longest)
 }
 
 func (w *Worker[K]) status() loopstatus.Worker {
