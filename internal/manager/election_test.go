@@ -121,6 +121,15 @@ func TestALeaderThatCannotStartIsNeitherReadyNorLiveAndStillStops(t *testing.T) 
 	env.Eventually("readiness fails", unready(p, "[-]startup failed"))
 	env.Eventually("liveness fails", notLive(p, "the new leader has been in Initialize"))
 	p.Stop()
+
+	p = env.Launch(looptest.Only(func() manager.Controller {
+		return manager.Controller{Name: "slow", Setup: func(ctx context.Context, _ *manager.Loop) error {
+			<-ctx.Done()
+			return ctx.Err()
+		}}
+	}), nil, longLease...)
+	env.Eventually("readiness fails during a Setup", unready(p, "[-]startup failed"))
+	p.Stop()
 }
 
 func TestLosingOnlyTheMigrationLeaseEndsTheProcess(t *testing.T) {

@@ -51,7 +51,7 @@ func (r *runner) readiness(stopping <-chan struct{}) []check {
 		checks = append(checks, check{leaderElectionCheck, r.clients.process.Check(leaderElectionCheck)})
 	}
 	startup := check{name: startupCheck}
-	if r.takingOver.Load() != nil {
+	if r.takingOver.Load() != nil || r.settingUp.Load() {
 		startup.err = errors.New("the new leader has yet to start its loops")
 	}
 	checks = append(checks, startup)

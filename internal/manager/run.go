@@ -45,6 +45,8 @@ type runner struct {
 	takingOver atomic.Pointer[turn]
 	// setup serialises Setup calls, which the two leases could otherwise overlap.
 	setup sync.Mutex
+	// settingUp is set meanwhile: a loop looks like a standby's until its Setup returns.
+	settingUp atomic.Bool
 }
 
 // run checks everything that it can before it logs or connects, so that bad input
@@ -201,7 +203,8 @@ func (r *runner) takeOver(ctx context.Context) error {
 // shared between the two sets, so they have a context of their own.
 func (r *runner) runLoops(ctx, informersCtx context.Context, migrated bool) error {
 	active, err := r.setUp(ctx, informersCtx, migrated)
-	if err != nil {
+	// A Setup that the stop cut short has not failed.
+	if err != nil && ctx.Err() == nil {
 		return err
 	}
 	gauge := controllers.NewControllerManagerMetrics(r.options.manager.Name)
@@ -236,6 +239,8 @@ func (r *runner) runLoops(ctx, informersCtx context.Context, migrated bool) erro
 func (r *runner) setUp(ctx, informersCtx context.Context, migrated bool) ([]*slot, error) {
 	r.setup.Lock()
 	defer r.setup.Unlock()
+	r.settingUp.Store(true)
+	defer r.settingUp.Store(false)
 	var active []*slot
 	for _, s := range r.slots {
 		if s.migrated != migrated || s.status().State == loopstatus.Skipped {
