@@ -34,7 +34,7 @@ func (d *description) judgeBalancer(s *v1.Service) finding {
 		return plain(levelIdle, "Another controller's")
 	case s.DeletionTimestamp != nil:
 		deleted := s.DeletionTimestamp.Time
-		if e := d.lastWarning(s, deleted, reasonBalancerFailed); e != nil {
+		if e := d.lastEvent(s, deleted, reasonBalancerFailed); e != nil {
 			return explained(levelError, "Deletion failed", e.Message, deleted)
 		}
 		return d.underWay("Deleting", deleted, cloudPatience, "The Service is still there. Its finalizers say what it waits for.")

@@ -88,7 +88,16 @@ func compareNames(a, b string) int {
 func plain(level level, label string) finding { return finding{state: state{level, label}} }
 
 func explained(level level, label, message string, since time.Time) finding {
-	return finding{state: state{level, label}, Message: message, Since: since.UTC()}
+	return finding{state: state{level, label}, Message: message, Since: shownTime(since)}
+}
+
+// shownTime drops a time that JSON cannot hold. The API server stores such times, and one
+// would fail the whole snapshot.
+func shownTime(t time.Time) time.Time {
+	if t = t.UTC(); t.Year() < 0 || t.Year() > 9999 {
+		return time.Time{}
+	}
+	return t
 }
 
 // underWay is busy until its patience runs out.
@@ -133,7 +142,7 @@ func (d *description) addLeader(lease *coordinationv1.Lease, err error) {
 	host, _, _ := strings.Cut(shorten(holder), "_")
 	var acquired, expiry time.Time
 	if spec.AcquireTime != nil {
-		acquired = spec.AcquireTime.UTC()
+		acquired = shownTime(spec.AcquireTime.Time)
 	}
 	if spec.RenewTime != nil {
 		expiry = spec.RenewTime.Add(time.Duration(ptr.Deref(spec.LeaseDurationSeconds, 0)) * time.Second)

@@ -103,6 +103,8 @@ func situations() map[string]situation {
 		"its Service is gone":    of("", warning(1, "s", reasonBalancerFailed)),
 
 		"a new claim":        of("c Provisioning", aClaim(1, v1.ClaimPending)),
+		"a late first pod":   of("c Provisioning", aClaim(50, v1.ClaimPending), normal(1, "c", "Provisioning")),
+		"a slow disk":        of("c Provisioning; warning c: The claim is n", aClaim(50, v1.ClaimPending), normal(11, "c", "Provisioning")),
 		"no disk":            of("c Provisioning failed; error c: event", aClaim(1, v1.ClaimPending), warning(0, "c", "ProvisioningFailed")),
 		"a disk at last":     of("c Bound", claim, volume, warning(1, "c", "ProvisioningFailed")),
 		"a lost claim":       of("c Lost; error c: The claim's vo", aClaim(60, v1.ClaimLost)),
@@ -201,7 +203,7 @@ func TestTroubledNodesComeFirstAndTheRestInNaturalOrder(t *testing.T) {
 }
 
 func TestAFloodOfLongWarningsIsBoundedAndHidesNoRepair(t *testing.T) {
-	all := []any{normal(30, "n", "Repaired"), normal(0, "n", "Synced")}
+	all := []any{normal(30, "n", "Repaired"), normal(0, "n", "Synced"), with(warning(2, "older", "Odd"), writtenIn("other", "other"))}
 	for i := range 2 * maxActivity {
 		all = append(all, with(warning(1, fmt.Sprint("disk-", i), "Odd"), func(e *v1.Event) { e.Message = strings.Repeat("é", 4000) }))
 	}
@@ -209,10 +211,13 @@ func TestAFloodOfLongWarningsIsBoundedAndHidesNoRepair(t *testing.T) {
 	if len(s.Warnings) != maxActivity || len(s.Repairs) != 1 || s.Repairs[0].Label != "Repaired" || s.Repairs[0].Loop != "loop" {
 		t.Fatalf("there are %d warnings, and the repairs %+v", len(s.Warnings), s.Repairs)
 	}
+	if last := s.Problems[len(s.Problems)-1]; len(s.Problems) != maxActivity+1 || last.Name != "other/older" {
+		t.Errorf("there are %d problems, and the last is about %s", len(s.Problems), last.Name)
+	}
 	if message := s.Warnings[0].Message; len(message) > maxMessageBytes || !utf8.ValidString(message) {
 		t.Errorf("a message has %d bytes: %q", len(message), message)
 	}
-	if want := []loop{{Name: "loop", Warnings: 2 * maxActivity}, {Name: "silent"}}; !slices.Equal(s.Loops, want) {
+	if want := []loop{{Name: "loop", Warnings: 2*maxActivity + 1}, {Name: "silent"}}; !slices.Equal(s.Loops, want) {
 		t.Errorf("the loops are %+v, want %+v", s.Loops, want)
 	}
 }
@@ -228,6 +233,20 @@ func TestAnEventIsSmallWhateverItHolds(t *testing.T) {
 		e.Source.Component = source
 		if kept, _ := newTrimmer(subject).event(e); kept.Size() > 10*maxMessageBytes {
 			t.Errorf("%d bytes are kept of an event from %.10s", kept.Size(), source)
+		}
+	}
+}
+
+// Each is a valid time whose year, in UTC, has no four digits.
+func TestAnOddTimeSpoilsNoSnapshot(t *testing.T) {
+	for _, text := range []string{"9999-12-31T23:59:59-23:00", "0000-01-01T00:00:00+01:00"} {
+		var odd metav1.Time
+		looptest.Must(0, odd.UnmarshalQueryParameter(text))(t)
+		seen := cached(
+			with(warning(1, "disk", "Odd"), func(e *v1.Event) { e.FirstTimestamp, e.LastTimestamp = odd, odd }),
+			with(aNode(60, no, no), func(n *v1.Node) { n.Status.Conditions[0].LastTransitionTime = odd }))
+		if _, err := encode(describe(subject, seen, noon), nil); err != nil {
+			t.Errorf("%s gives %v", text, err)
 		}
 	}
 }

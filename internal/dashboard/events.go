@@ -37,8 +37,8 @@ func (d *description) indexEvents(events []*v1.Event) {
 	}
 }
 
-// lastWarning returns nil if the object has had none with these reasons since the given time.
-func (d *description) lastWarning(object metav1.Object, since time.Time, reasons ...string) *v1.Event {
+// lastEvent returns nil if the object has had none with these reasons since the given time.
+func (d *description) lastEvent(object metav1.Object, since time.Time, reasons ...string) *v1.Event {
 	for _, e := range d.eventsOf[object.GetUID()] {
 		// Whoever may write events in one namespace must not speak for an object outside it.
 		if e.InvolvedObject.Namespace == object.GetNamespace() && slices.Contains(reasons, e.Reason) && !e.LastTimestamp.Time.Before(since) {
@@ -90,7 +90,9 @@ func (d *description) addOtherWarnings() {
 		"InstanceCheckFailed", "DeletingNodeFailed", "CIDRNotAvailable", "CIDRAssignmentFailed", "LoadBalancerWarning",
 		"ProvisioningFailed", "FailedAttachVolume", "FailedDetachVolume")
 	describedKinds := sets.New("Node", "Service", "PersistentVolumeClaim", "PersistentVolume")
-	heard := sets.New[remark]()
+	// Nothing else bounds the warnings about things that have no row. Each namespace has its
+	// own limit, so that one cannot crowd out another.
+	heard, rowless := sets.New[remark](), map[string]int{}
 	for _, e := range d.eventsWithin(recently) {
 		about := e.InvolvedObject
 		if heard.Has(remarkOf(e)) {
@@ -98,9 +100,16 @@ func (d *description) addOtherWarnings() {
 		}
 		heard.Insert(remarkOf(e))
 		unsettled, exists := d.unsettled[about.UID]
-		if e.Type == v1.EventTypeWarning && !shownByState.Has(e.Reason) && !unsettled && (exists || !describedKinds.Has(about.Kind)) {
-			d.report(about.Kind, nameOf(about), "", explained(levelWarning, e.Reason, e.Message, e.FirstTimestamp.Time))
+		if e.Type != v1.EventTypeWarning || shownByState.Has(e.Reason) || unsettled {
+			continue
 		}
+		if !exists {
+			if describedKinds.Has(about.Kind) || rowless[e.Namespace] == maxActivity {
+				continue
+			}
+			rowless[e.Namespace]++
+		}
+		d.report(about.Kind, nameOf(about), "", explained(levelWarning, e.Reason, e.Message, e.FirstTimestamp.Time))
 	}
 }
 
@@ -133,7 +142,7 @@ func (d *description) addActivity() {
 		if len(*list) < maxActivity {
 			*list = append(*list, event{
 				state: state{level, e.Reason}, Kind: e.InvolvedObject.Kind, Name: nameOf(e.InvolvedObject), Loop: loops[e.Source.Component],
-				Message: e.Message, Count: e.Count, At: e.LastTimestamp.UTC(),
+				Message: e.Message, Count: e.Count, At: shownTime(e.LastTimestamp.Time),
 			})
 		}
 	}

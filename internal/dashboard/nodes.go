@@ -38,7 +38,7 @@ func (d *description) judgeNode(n *v1.Node) finding {
 	if ready.Status != v1.ConditionTrue {
 		// Older events are about an earlier outage, and the loop repeats one while it is true.
 		since := slices.MaxFunc([]time.Time{changed, d.now.Add(-recently)}, time.Time.Compare)
-		e := d.lastWarning(n, since, reasonHeld, "DeletingNodeFailed", "InstanceCheckFailed")
+		e := d.lastEvent(n, since, reasonHeld, "DeletingNodeFailed", "InstanceCheckFailed")
 		switch {
 		case e == nil && cloud.Taint(n, api.TaintNodeShutdown) != nil:
 			return explained(levelWarning, "Instance stopped", "The cloud says that the instance is off. Start it, or terminate it to have the Node deleted.", changed)
@@ -51,7 +51,7 @@ func (d *description) judgeNode(n *v1.Node) finding {
 	created := n.CreationTimestamp.Time
 	switch {
 	case cloud.Uninitialized(n):
-		if e := d.lastWarning(n, time.Time{}, "InitializeNodeFailed", "NodeNotInitialized"); e != nil {
+		if e := d.lastEvent(n, time.Time{}, "InitializeNodeFailed", "NodeNotInitialized"); e != nil {
 			return explained(levelError, "Not initialised", e.Message, created)
 		}
 		return d.underWay("Initialising", created, nodePatience, "The Node still has the taint "+api.TaintExternalCloudProvider+", and no loop has said why.")
@@ -68,7 +68,7 @@ func (d *description) judgeNode(n *v1.Node) finding {
 // judgeRoute goes by the condition, whether the route loop or a network plugin sets it.
 func (d *description) judgeRoute(n *v1.Node) finding {
 	if len(n.Spec.PodCIDRs) == 0 {
-		if e := d.lastWarning(n, time.Time{}, "CIDRNotAvailable", "CIDRAssignmentFailed"); e != nil {
+		if e := d.lastEvent(n, time.Time{}, "CIDRNotAvailable", "CIDRAssignmentFailed"); e != nil {
 			return explained(levelError, "No pod range", e.Message, e.FirstTimestamp.Time)
 		}
 	}
@@ -77,7 +77,7 @@ func (d *description) judgeRoute(n *v1.Node) finding {
 		return plain(levelOK, "Routed")
 	case v1.ConditionTrue:
 		// Some kubelets register with the condition, before any route has been tried.
-		if d.now.Sub(n.CreationTimestamp.Time) < nodePatience && d.lastWarning(n, time.Time{}, reasonRouteFailed) == nil {
+		if d.now.Sub(n.CreationTimestamp.Time) < nodePatience && d.lastEvent(n, time.Time{}, reasonRouteFailed) == nil {
 			return plain(levelBusy, "Routing")
 		}
 		return explained(levelError, "No route", c.Message, c.LastTransitionTime.Time)

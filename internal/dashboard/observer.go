@@ -54,8 +54,10 @@ type session struct {
 	attachments *mirror[*storagev1.VolumeAttachment]
 	events      *mirror[*v1.Event]
 
-	last   *encoded
-	lastAt time.Time
+	// These are the last answer that cost a request, and its time.
+	last    *encoded
+	lastErr error
+	lastAt  time.Time
 }
 
 // encoded is a snapshot as it is sent. Replicas that see the same have the same tag.
@@ -76,8 +78,8 @@ func (o *observer) latest() (*encoded, error) {
 	}
 	s := o.session
 	s.idle.Reset(idleTimeout)
-	if s.last != nil && o.clock.Since(s.lastAt) < snapshotLifetime {
-		return s.last, nil
+	if o.clock.Since(s.lastAt) < snapshotLifetime {
+		return s.last, s.lastErr
 	}
 
 	var p progress
@@ -91,6 +93,12 @@ func (o *observer) latest() (*encoded, error) {
 	} else if p.loading {
 		return nil, stillReading()
 	}
+	s.last, s.lastErr = o.build(seen, p, s.last)
+	s.lastAt = o.clock.Now()
+	return s.last, s.lastErr
+}
+
+func (o *observer) build(seen objects, p progress, last *encoded) (*encoded, error) {
 	if seen.lease, seen.leaseErr = o.readLease(); seen.leaseErr != nil {
 		p.failures = append(p.failures, fmt.Sprintf("Reading the lease: %v", seen.leaseErr))
 	}
@@ -100,9 +108,7 @@ func (o *observer) latest() (*encoded, error) {
 	}
 	view := describe(o.subject, seen, o.clock.Now())
 	view.Stale = p.failures
-	next, err := encode(view, s.last)
-	s.last, s.lastAt = next, o.clock.Now()
-	return next, err
+	return encode(view, last)
 }
 
 func stillReading() error { return &refusal{http.StatusAccepted, "Reading the cluster."} }

@@ -37,7 +37,7 @@ type bench struct {
 	handler *handler
 	clock   *clocktesting.FakeClock
 	// reviews counts token reviews, and watches those that are open.
-	reviews, watches atomic.Int32
+	reviews, watches, leaseReads atomic.Int32
 	// broken makes requests fail if their path has it.
 	broken atomic.Pointer[string]
 	// answer replies in the API server's place, unless it returns nil.
@@ -71,6 +71,9 @@ func (b *bench) tap(next http.RoundTripper) http.RoundTripper {
 		}
 		if strings.HasSuffix(r.URL.Path, "/tokenreviews") {
 			b.reviews.Add(1)
+		}
+		if strings.Contains(r.URL.Path, "/leases/") {
+			b.leaseReads.Add(1)
 		}
 		if r.URL.Query().Has("watch") {
 			b.watches.Add(1)
@@ -272,6 +275,10 @@ func TestACacheWhoseWatchHasEndedIsNotPassedOffAsCurrent(t *testing.T) {
 	looptest.Must(fmt.Fprintf(server, `{"type":"ERROR","object":%s}`, failure(http.StatusGone, metav1.StatusReasonExpired)))(t)
 	b.addNode("second")
 	b.await("", http.StatusAccepted, "Reading the cluster")
+	reads := b.leaseReads.Load()
+	if w := b.ask(""); w.Code != http.StatusAccepted || b.leaseReads.Load() != reads {
+		t.Errorf("asking again at once gives %d, and %d more reads of the lease", w.Code, b.leaseReads.Load()-reads)
+	}
 	b.broken.Store(new("/leases"))
 	b.await("", http.StatusOK, `"stale":["Reading the lease: `)
 	b.broken.Store(nil)

@@ -48,10 +48,15 @@ func (d *description) judgeClaim(c *v1.PersistentVolumeClaim, uses []*storagev1.
 	case v1.ClaimLost:
 		return explained(levelError, "Lost", "The claim's volume, "+c.Spec.VolumeName+", is gone.", time.Time{})
 	case v1.ClaimPending:
-		if e := d.lastWarning(c, time.Time{}, "ProvisioningFailed"); e != nil && c.Spec.VolumeName == "" {
+		if e := d.lastEvent(c, time.Time{}, "ProvisioningFailed"); e != nil && c.Spec.VolumeName == "" {
 			return explained(levelError, "Provisioning failed", e.Message, e.FirstTimestamp.Time)
 		}
-		return d.underWay("Provisioning", c.CreationTimestamp.Time, cloudPatience, "The claim is not bound, and the volume loop has reported no error.")
+		// Before that event the claim may have waited any time for its first pod.
+		began := c.CreationTimestamp.Time
+		if e := d.lastEvent(c, began, "Provisioning"); e != nil {
+			began = e.FirstTimestamp.Time
+		}
+		return d.underWay("Provisioning", began, cloudPatience, "The claim is not bound, and the volume loop has reported no error.")
 	}
 	findings := d.judgeAttachments(uses)
 	for _, condition := range c.Status.Conditions {
@@ -67,7 +72,7 @@ func (d *description) judgeClaim(c *v1.PersistentVolumeClaim, uses []*storagev1.
 
 func (d *description) judgeUnclaimed(v *v1.PersistentVolume, uses []*storagev1.VolumeAttachment) finding {
 	findings := d.judgeAttachments(uses)
-	if e := d.lastWarning(v, d.now.Add(-recently), "VolumeFailedDelete"); e != nil {
+	if e := d.lastEvent(v, d.now.Add(-recently), "VolumeFailedDelete"); e != nil {
 		findings = append(findings, explained(levelError, "Deletion failed", e.Message, e.FirstTimestamp.Time))
 	}
 	if v.Status.Phase == v1.VolumeFailed {
