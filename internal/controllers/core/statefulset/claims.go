@@ -26,6 +26,18 @@ func (c *controller) cachedClaim(namespace, name string) *v1.PersistentVolumeCla
 	return claim
 }
 
+// liveClaim returns nil for one that is gone. It is for the steps that can cost the data: the cache
+// may lack an owner that another leader gave the claim, or that we did in a write whose reply was lost.
+func (c *controller) liveClaim(ctx context.Context, namespace, name string) (*v1.PersistentVolumeClaim, error) {
+	claim, err := live.Get(ctx, c.loop.Client.CoreV1().PersistentVolumeClaims(namespace).Get, name)
+	if err != nil {
+		return nil, fmt.Errorf("reading the claim %s: %w", name, err)
+	} else if claim != nil {
+		c.loop.Wrote(ctx, claim)
+	}
+	return claim, nil
+}
+
 // provideClaims creates the missing claims of a pod, which need not exist yet.
 func (c *controller) provideClaims(ctx context.Context, set *appsv1.StatefulSet, pod *v1.Pod) error {
 	t := tenancy{set: set, pod: pod}
@@ -33,11 +45,16 @@ func (c *controller) provideClaims(ctx context.Context, set *appsv1.StatefulSet,
 		if !usesClaim(pod, template) {
 			continue
 		}
+		var err error
 		claim := c.cachedClaim(set.Namespace, claimName(template, pod.Name))
+		if claim != nil && pod.UID == "" {
+			if claim, err = c.liveClaim(ctx, claim.Namespace, claim.Name); err != nil {
+				return err
+			}
+		}
 		if claim == nil {
 			wanted := newClaim(set, template, pod.Name)
 			wanted.OwnerReferences, _ = t.owners(wanted)
-			var err error
 			if claim, err = c.createClaim(ctx, set, wanted); err != nil {
 				return fmt.Errorf("claim %s: %w", wanted.Name, err)
 			}
@@ -87,10 +104,10 @@ func (c *controller) restoreClaims(ctx context.Context, s *survey) error {
 	return manager.Warn(s.set, "FailedCreate", first)
 }
 
-// enforceRetention gives each claim the owner that the policy wants. It names the pods with
-// a claim that it could not put right: deleting one of those could lose the claim, or leak it.
-func (c *controller) enforceRetention(ctx context.Context, s *survey, shrinking bool) (unsettled sets.Set[string], err error) {
-	unsettled = sets.New[string]()
+// enforceRetention gives each claim the owner that the policy wants. Of the doomed pods, it returns
+// those whose claims the server shows to be right: deleting another could lose a claim, or leak it.
+func (c *controller) enforceRetention(ctx context.Context, s *survey, shrinking bool, doomed []*v1.Pod) (deletable []*v1.Pod, err error) {
+	going, unsettled := sets.New(doomed...), sets.New[*v1.Pod]()
 	// A new owner can cost the data, so it never rests on a cached set. One that was just
 	// deleted with --cascade=orphan would take back what the garbage collector had freed.
 	confirm := sync.OnceValue(func() error { return c.pods.Confirm(ctx, s.set) })
@@ -98,23 +115,32 @@ func (c *controller) enforceRetention(ctx context.Context, s *survey, shrinking 
 	for _, pod := range s.all {
 		t := tenancy{set: s.set, pod: pod, surplus: !s.wants(pod), shrinking: shrinking}
 		for _, template := range templates {
-			claim := c.cachedClaim(pod.Namespace, claimName(template, pod.Name))
-			if claim == nil || claim.DeletionTimestamp != nil {
-				continue
-			}
-			references, rival := t.owners(claim)
-			if rival != nil {
-				c.reminders.Record(s.set, claim.Name, reminder.Notice{Type: v1.EventTypeWarning, Reason: "ConflictingController", Message: fmt.Sprintf(
-					"The claim %s is controlled by %s %s, so spec.persistentVolumeClaimRetentionPolicy does not apply to it: remove that owner, or use Retain",
-					claim.Name, rival.Kind, rival.Name)})
-			}
-			if failure := c.setOwners(ctx, s.set, claim, references, confirm); failure != nil {
-				unsettled.Insert(pod.Name)
+			if failure := c.settleClaim(ctx, t, claimName(template, pod.Name), going.Has(pod), confirm); failure != nil {
+				unsettled.Insert(pod)
 				err = cmp.Or(err, failure)
 			}
 		}
 	}
-	return unsettled, errors.Join(err, c.freeIdleClaims(ctx, s, confirm))
+	return slices.DeleteFunc(slices.Clone(doomed), unsettled.Has), errors.Join(err, c.freeIdleClaims(ctx, s, confirm))
+}
+
+func (c *controller) settleClaim(ctx context.Context, t tenancy, name string, podIsDoomed bool, confirm func() error) (err error) {
+	claim := c.cachedClaim(t.set.Namespace, name)
+	if podIsDoomed {
+		if claim, err = c.liveClaim(ctx, t.set.Namespace, name); err != nil {
+			return manager.Warn(t.set, "FailedDelete", fmt.Errorf("pod %s stays: %w", t.pod.Name, err))
+		}
+	}
+	if claim == nil || claim.DeletionTimestamp != nil {
+		return nil
+	}
+	references, rival := t.owners(claim)
+	if rival != nil {
+		c.reminders.Record(t.set, claim.Name, reminder.Notice{Type: v1.EventTypeWarning, Reason: "ConflictingController", Message: fmt.Sprintf(
+			"The claim %s is controlled by %s %s, so spec.persistentVolumeClaimRetentionPolicy does not apply to it: remove that owner, or use Retain",
+			claim.Name, rival.Kind, rival.Name)})
+	}
+	return c.setOwners(ctx, t.set, claim, references, confirm)
 }
 
 // freeIdleClaims lets a change to whenDeleted: Retain save the claims of ordinals that have no pod.

@@ -102,6 +102,39 @@ func TestAStaleSetCostsNoData(t *testing.T) {
 	s.awaitClaims("data-web-0 data-web-1<web")
 }
 
+// withUnseenOwner runs one pod. Its claim is then the pod's, as after a scale-down that was
+// cut short and taken back, and the cache does not show that.
+func withUnseenOwner(t *testing.T) (scene, *looptest.Process) {
+	s := newScene(t, looptest.New(t))
+	s.sets.Create(newSet(1, retention(keep, drop)))
+	p := s.Start(looptest.Only(Controller))
+	s.await("[0:v1] [1]: 1 current, 1 updated, 0 available")
+	p.Settle()
+	t.Cleanup(p.HoldWatch("persistentvolumeclaims"))
+	s.Claims.Edit("data-web-0", func(claim *v1.PersistentVolumeClaim) {
+		claim.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(s.Pods.Get("web-0"), v1.SchemeGroupVersion.WithKind("Pod"))}
+	})
+	return s, p
+}
+
+func TestAStaleClaimIsFreedBeforeItsPodIsReplaced(t *testing.T) {
+	s, p := withUnseenOwner(t)
+	p.Intercept(refusing("get persistentvolumeclaims default/data-web-0", http.StatusNotFound))
+	s.Pods.EditStatus("web-0", func(pod *v1.Pod) { pod.Status.Phase = v1.PodFailed })
+	s.awaitWarning("FailedDelete", "pod web-0 stays: reading the claim data-web-0")
+	s.Pods.Get("web-0")
+	p.Intercept(nil)
+	s.Eventually("the pod is deleted", s.Pods.Gone("web-0"))
+	s.awaitClaims("data-web-0")
+}
+
+func TestNoPodStartsOnAStaleClaimThatAwaitsCollection(t *testing.T) {
+	s, _ := withUnseenOwner(t)
+	s.Pods.Delete("web-0")
+	s.awaitWarning("FailedCreate", "belongs to a former Pod web-0")
+	s.await("[] [1]: 0 current, 0 updated, 0 available")
+}
+
 func TestAKillAtAnyWriteOfAScaleDownLeaksNoClaim(t *testing.T) {
 	looptest.KillAtEveryWrite(t, func(t *testing.T, env *looptest.Env) looptest.Scenario {
 		s := newScene(t, env)

@@ -63,16 +63,16 @@ func (c *controller) advance(ctx context.Context, s *survey, revisions workload.
 		return err != nil
 	})
 
-	// A claim must have its right owner before its pod goes.
-	unsettled, retentionErr := c.enforceRetention(ctx, s, p.shrinking)
 	due, retry := c.replacements.Due(s.set, p.finished, burst)
 	if retry > 0 {
 		c.worker.AddAfter(cache.MetaObjectToName(s.set), retry)
 	}
-	doomed := slices.DeleteFunc(slices.Concat(due, p.delete), func(pod *v1.Pod) bool { return unsettled.Has(pod.Name) })
+	// A claim must have its right owner before its pod goes. That takes a read of each, so claims count towards the burst.
+	doomed, limit := slices.Concat(due, p.delete), 1+(burst-1)/max(len(s.set.Spec.VolumeClaimTemplates), 1)
+	doomed, retentionErr := c.enforceRetention(ctx, s, p.shrinking, doomed[:min(len(doomed), limit)])
 	c.warnOfMissingVolumes(s)
 	repairErr := errors.Join(c.restoreClaims(ctx, s), c.restoreIdentities(ctx, s))
-	deleteErr := c.delete(ctx, s.set, doomed[:min(len(doomed), burst)])
+	deleteErr := c.delete(ctx, s.set, doomed)
 	created, createErr := c.create(ctx, s, revisions, p.create)
 	return created, errors.Join(obstacle, retentionErr, repairErr, deleteErr, createErr)
 }
