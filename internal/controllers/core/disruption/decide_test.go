@@ -8,7 +8,9 @@ import (
 	"math"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
@@ -183,6 +185,37 @@ func TestEachControllerCountsOnce(t *testing.T) {
 			t.Errorf("%s: got %+v and %v, want %d", controllers, got, err, want)
 		}
 	}
+}
+
+func TestAThousandSlowScalesAreReadWithinTheTimeout(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		pods := podsIn(strings.Repeat("u", 1000))
+		for _, pod := range pods {
+			pod.OwnerReferences = []metav1.OwnerReference{{APIVersion: "example.com/v1", Kind: "Herd", Name: pod.Name, UID: types.UID(pod.Name), Controller: new(true)}}
+		}
+		var calls atomic.Int32
+		var gone []string
+		o := owners{scale: func(ctx context.Context, _ string, r *metav1.OwnerReference) (owner, error) {
+			calls.Add(1)
+			if i := slices.Index(gone, r.Name); i >= 0 {
+				time.Sleep(time.Duration(i) * time.Millisecond)
+				return owner{}, errGone
+			}
+			time.Sleep(200 * time.Millisecond)
+			return owner{uid: r.UID, replicas: 2}, ctx.Err()
+		}}
+		ctx, cancel := context.WithTimeout(t.Context(), scaleTimeout)
+		defer cancel()
+		if got, err := o.count(ctx, pods); err != nil || got != (census{replicas: 2000, unwatched: true}) || calls.Swap(0) != 1000 {
+			t.Errorf("got %+v and %v", got, err)
+		}
+
+		// The first pod's failure is reported, though another's comes sooner.
+		gone = []string{"5", "4"}
+		if _, err := o.count(t.Context(), pods); !errors.Is(err, errGone) || !strings.Contains(err.Error(), "Herd 4,") || calls.Load() > 7 {
+			t.Errorf("got %v after %d calls", err, calls.Load())
+		}
+	})
 }
 
 func TestAPodThatOutlivesItsEvictionIsWarned(t *testing.T) {

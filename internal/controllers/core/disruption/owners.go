@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"math"
 	"reflect"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -13,7 +11,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/utils/ptr"
 
@@ -113,44 +110,6 @@ func watch[T workload.Object, C getter[T]](loop *manager.Loop, notify resized, i
 		}
 		return describe(object), nil
 	}
-}
-
-// census is what the controllers of some pods want.
-type census struct {
-	replicas int32
-	// unmanaged is the first pod that has no controller, or nil.
-	unmanaged *v1.Pod
-	// unwatched is set if the count may change with no event.
-	unwatched bool
-}
-
-// count adds each controller once. A Deployment stands in for all its ReplicaSets, so that
-// a rollout's surge does not move the budget.
-func (o *owners) count(ctx context.Context, pods []*v1.Pod) (census, error) {
-	var result census
-	var total int64
-	asked, counted := sets.New[types.UID](), sets.New[types.UID]()
-	for _, pod := range pods {
-		reference := metav1.GetControllerOfNoCopy(pod)
-		if reference == nil {
-			result.unmanaged = cmp.Or(result.unmanaged, pod)
-			continue
-		} else if asked.Has(reference.UID) {
-			continue
-		}
-		asked.Insert(reference.UID)
-		found, err := o.find(ctx, pod.Namespace, reference)
-		if err != nil {
-			return census{}, fmt.Errorf("finding the replicas of %s %s, which controls pod %s: %w", reference.Kind, reference.Name, pod.Name, err)
-		}
-		result.unwatched = result.unwatched || o.watched[kindOf(reference)] == nil
-		if !counted.Has(found.uid) {
-			counted.Insert(found.uid)
-			total += int64(max(found.replicas, 0))
-		}
-	}
-	result.replicas = int32(min(total, math.MaxInt32))
-	return result, nil
 }
 
 func (o *owners) find(ctx context.Context, namespace string, reference *metav1.OwnerReference) (owner, error) {
