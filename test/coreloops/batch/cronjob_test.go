@@ -130,6 +130,22 @@ func TestACronJobActsOnNoStaleCache(t *testing.T) {
 	}
 }
 
+func TestARunThatCouldNotBeRecordedIsNotRepeatedWhenItsJobGoes(t *testing.T) {
+	s := newScene(t, looptest.New(t))
+	due := s.overdue("brief", batchv1.AllowConcurrent)
+	before := s.cronJobs.Get("brief").Status.LastScheduleTime
+	p := s.Launch(loops, refusing("update cronjobs/status", http.StatusServiceUnavailable))
+	p.WaitUntilReady()
+	p.WaitUntilHeldBack("default/brief", "updating the status")
+	looptest.Must(0, s.Client.BatchV1().Jobs("default").Delete(t.Context(), due, metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationBackground)}))(t)
+	p.WaitForSyncs(4)
+	p.Intercept(nil)
+	s.Eventually("the run is recorded", vt.Equal(func() bool { return before.Before(s.cronJobs.Get("brief").Status.LastScheduleTime) }, true))
+	if made := count(p.Writes(), "create jobs"); made != 1 {
+		t.Errorf("the Job was made %d times", made)
+	}
+}
+
 func TestAKillStartsNoRunTwice(t *testing.T) {
 	looptest.KillAtEveryWrite(t, func(t *testing.T, env *looptest.Env) looptest.Scenario {
 		s := newScene(t, env)

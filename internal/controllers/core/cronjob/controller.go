@@ -56,7 +56,7 @@ type controller struct {
 	jobsByOwner cacheindex.Index[*batchv1.Job]
 	namespaces  workload.Namespaces
 	reminders   *reminder.Recorder
-	edits       edits
+	recall      recall
 	worker      *manager.Worker[cache.ObjectName]
 }
 
@@ -65,7 +65,7 @@ func setup(loop *manager.Loop, concurrency int) error {
 	batch := loop.Informers.Batch().V1()
 	c := &controller{
 		loop: loop, cronJobs: batch.CronJobs().Lister(), namespaces: workload.NewNamespaces(loop),
-		reminders: reminder.New(loop.Events, clock.RealClock{}), edits: edits{seen: map[cache.ObjectName]edition{}},
+		reminders: reminder.New(loop.Events, clock.RealClock{}), recall: recall{seen: map[cache.ObjectName]edition{}},
 	}
 	c.worker = manager.NewWorker(loop, manager.WorkerSpec[cache.ObjectName]{Name: "cronjob", Concurrency: concurrency, Sync: c.sync})
 	manager.Watch(loop, batch.CronJobs().Informer(), func(before, after *batchv1.CronJob) {

@@ -47,8 +47,11 @@ type state struct {
 
 // decide takes all the Jobs that the CronJob controls. Any other that its status lists is gone.
 // No run is started for a time before the schedule was edited.
-func decide(cronJob *batchv1.CronJob, jobs []*batchv1.Job, edited, now time.Time) *plan {
+func decide(cronJob *batchv1.CronJob, jobs []*batchv1.Job, known past, now time.Time) *plan {
 	p := &plan{status: *cronJob.Status.DeepCopy()}
+	if known.unstored != nil {
+		p.status.LastScheduleTime = later(p.status.LastScheduleTime, *known.unstored)
+	}
 	active := p.takeStock(cronJob, jobs, now)
 	if cronJob.DeletionTimestamp != nil {
 		return p
@@ -66,7 +69,7 @@ func decide(cronJob *batchv1.CronJob, jobs []*batchv1.Job, edited, now time.Time
 		if namesZone(cronJob.Spec.Schedule) {
 			p.warn("UnsupportedSchedule", "spec.schedule names a time zone, which is no longer supported: move it to spec.timeZone")
 		}
-		p.follow(s, cronJob, active, edited, now)
+		p.follow(s, cronJob, active, known.edited, now)
 	}
 	return p
 }

@@ -135,7 +135,7 @@ func TestPlans(t *testing.T) {
 		if c.deleted {
 			cronJob.DeletionTimestamp = &cronJob.CreationTimestamp
 		}
-		if got := describe(decide(cronJob, c.jobs, clockTime(cmp.Or(c.edited, "00:00")), clockTime("12:05").Add(2*time.Second))); got != c.want {
+		if got := describe(decide(cronJob, c.jobs, past{edited: clockTime(cmp.Or(c.edited, "00:00"))}, clockTime("12:05").Add(2*time.Second))); got != c.want {
 			t.Errorf("%s:\n got %s\nwant %s", c.name, got, c.want)
 		}
 	}
@@ -155,7 +155,7 @@ func TestNoRunStartsTwiceWhereverASyncIsCutOff(t *testing.T) {
 			if len(jobs) > 0 && rapid.Bool().Draw(t, "finish") {
 				jobs[len(jobs)-1].Status.Conditions = runOf("00:00", batchv1.JobComplete).Status.Conditions
 			}
-			p := decide(cronJob, jobs, time.Time{}, now)
+			p := decide(cronJob, jobs, past{}, now)
 			if p.start != nil {
 				remove(p.replace)
 				running := slices.ContainsFunc(jobs, func(job *batchv1.Job) bool { return job.Status.Conditions == nil })

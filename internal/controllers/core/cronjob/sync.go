@@ -33,7 +33,7 @@ const (
 func (c *controller) sync(ctx context.Context, name cache.ObjectName) error {
 	cronJob, _ := c.cronJobs.CronJobs(name.Namespace).Get(name.Name) // It fails only for one that is gone.
 	if cronJob == nil {
-		c.edits.forget(name)
+		c.recall.forget(name)
 		return nil
 	} else if c.namespaces.Terminating(name.Namespace) {
 		return workload.AwaitNamespace()
@@ -43,7 +43,7 @@ func (c *controller) sync(ctx context.Context, name cache.ObjectName) error {
 		return err
 	}
 	now := time.Now()
-	p := decide(cronJob, jobs, c.edits.note(cronJob, now), now)
+	p := decide(cronJob, jobs, c.recall.note(cronJob, now), now)
 	if p.start != nil || len(p.prune) > 0 {
 		if err := c.confirm(ctx, cronJob); err != nil {
 			return err
@@ -61,8 +61,12 @@ func (c *controller) sync(ctx context.Context, name cache.ObjectName) error {
 	if err := c.writeStatus(ctx, cronJob, p); live.Gone(err) {
 		return nil
 	} else if err != nil {
+		if run := p.status.LastScheduleTime; !run.Equal(cronJob.Status.LastScheduleTime) {
+			c.recall.setUnstored(name, run)
+		}
 		return errors.Join(startErr, err)
 	}
+	c.recall.setUnstored(name, nil)
 	return errors.Join(startErr, c.prune(ctx, cronJob, p.prune))
 }
 
