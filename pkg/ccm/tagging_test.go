@@ -139,6 +139,25 @@ func TestTaggingThatWasNotRecordedIsRepeatedAfterARestart(t *testing.T) {
 	s.Check(clt.Same(f.made()["tag a"], calls+1))
 }
 
+func TestANodeThatGoesJustBeforeItIsMarkedIsUntagged(t *testing.T) {
+	s, f := taggingScene(t)
+	s.AddNode("a")
+	deleted := make(chan struct{})
+	s.Launch(s.Command, func(r looptest.Request) int {
+		if r.Verb == "patch" {
+			select {
+			case <-deleted:
+			case <-t.Context().Done():
+			}
+		}
+		return 0
+	}, s.Args("tagging", taggingArgs()...)...)
+	s.Eventually("the instance is tagged", f.madeAtLeast("tag a", 1))
+	s.DeleteNode("a")
+	close(deleted)
+	s.Eventually("the instance is untagged", f.madeAtLeast("untag a", 1))
+}
+
 func TestOnlyANewNodeWaitsForAnUnknownInstance(t *testing.T) {
 	s, f := taggingScene(t)
 	p := s.Run("tagging", append(taggingArgs(), "--cloud-sweep-period=10ms")...)

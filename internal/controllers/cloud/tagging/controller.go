@@ -86,15 +86,20 @@ func (c *controller) nodeChanged(before, after *v1.Node) {
 	if after == nil && c.ours(before) {
 		// Without the marker, tags of these values may be someone else's.
 		if c.marked(before) {
-			c.mu.Lock()
-			c.departed[before.Spec.ProviderID] = before
-			delete(c.failures, before.Spec.ProviderID)
-			c.mu.Unlock()
+			c.depart(before)
 		}
 		c.instances.Add(before.Spec.ProviderID)
 	} else if c.needsTags(after) && !c.needsTags(before) {
 		c.instances.Add(after.Spec.ProviderID)
 	}
+}
+
+// depart has the instance untagged at its next sync, unless it has a Node then.
+func (c *controller) depart(node *v1.Node) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.departed[node.Spec.ProviderID] = node
+	delete(c.failures, node.Spec.ProviderID)
 }
 
 func (c *controller) ours(node *v1.Node) bool {

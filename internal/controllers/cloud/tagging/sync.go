@@ -82,6 +82,8 @@ func (c *controller) mark(ctx context.Context, node *v1.Node) error {
 	metav1.SetMetaDataLabel(&marked.ObjectMeta, c.tagger.Label, c.marker)
 	written, err := patch.Merged(ctx, c.loop.Client.CoreV1().Nodes(), node, marked)
 	if live.Gone(err) {
+		// The event of its deletion has no marker, though the instance now has the tags.
+		c.depart(marked)
 		return nil
 	} else if err != nil {
 		return fmt.Errorf("setting the label %s: %w", c.tagger.Label, err)
