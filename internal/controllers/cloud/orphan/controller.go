@@ -67,6 +67,8 @@ type controller struct {
 
 	mu      sync.Mutex
 	orphans map[key]orphan
+	// doubt is why the last survey could not confirm them, or nil.
+	doubt error
 }
 
 type key struct {

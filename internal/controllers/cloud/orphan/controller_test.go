@@ -1,20 +1,25 @@
 package orphan_test
 
 import (
+	"context"
 	"errors"
 	"maps"
 	"net/http"
+	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	upstream "k8s.io/cloud-provider"
 
 	clt "github.com/tropopause/tropopause/internal/cloudlooptest"
 	"github.com/tropopause/tropopause/internal/localcloud/cloudapi"
 	"github.com/tropopause/tropopause/internal/localcloud/cloudtest"
 	"github.com/tropopause/tropopause/internal/looptest"
+	"github.com/tropopause/tropopause/pkg/cloudprovider"
 )
 
 const (
@@ -137,4 +142,53 @@ func TestARestartMidwayFinishesTheDeletion(t *testing.T) {
 	s.Check(clt.Same(len(s.Balancers())+len(s.Disks()), 2))
 	p.Restart()
 	s.Eventually("they are deleted", func() error { return clt.Same(len(s.Balancers())+len(s.Disks()), 0) })
+}
+
+// partial leaves the balancers out of its lists while hide is set, and counts those lists.
+type partial struct {
+	clt.Provider
+	hide  atomic.Bool
+	lists atomic.Int32
+}
+
+func (p *partial) ListOwned(ctx context.Context, cluster string) ([]cloudprovider.Owned, error) {
+	owned, err := p.Provider.ListOwned(ctx, cluster)
+	if !p.hide.Load() {
+		return owned, err
+	}
+	p.lists.Add(1)
+	cloudprovider.Notify(ctx, cloudprovider.Notice{Message: "balancers could not be listed"})
+	return slices.DeleteFunc(owned, func(r cloudprovider.Owned) bool { return r.Kind == cloudprovider.OwnedLoadBalancer }), err
+}
+
+func TestAnIncompleteListChangesNoReportAndDeletesNothing(t *testing.T) {
+	s, provider := clt.New(t), &partial{}
+	balancer, disk := abandonBalancer(s), addDisk(t, s, "data", nil)
+	s.Wrap = func(p clt.Provider) upstream.Interface { provider.Provider = p; return provider }
+	awaitLists := func() {
+		target := provider.lists.Load() + 4
+		s.Eventually("it has listed again", func() error { return clt.Same(min(provider.lists.Load(), target), target) })
+	}
+	// The deletions fail at first, and so are being retried when the list turns partial.
+	p := s.Launch(s.Command, func(r looptest.Request) int {
+		if r.Verb == "get" && (r.Resource == "persistentvolumeclaims" || r.Resource == "services") {
+			return http.StatusServiceUnavailable
+		}
+		return 0
+	}, s.Args(loop, quickSweep, remove, noGrace)...)
+	s.WaitForEvent(balancer, "OrphanDeleteFailed")
+	s.WaitForEvent(disk.ID, "OrphanDeleteFailed")
+	provider.hide.Store(true)
+	awaitLists()
+	p.Settle()
+
+	late := addDisk(t, s, "late", nil)
+	p.Intercept(nil)
+	awaitLists()
+	s.Check(errors.Join(
+		clt.Same(len(s.Balancers())+len(s.Disks()), 3), clt.Same(s.Metric(p, "tropopause_orphans"), 2),
+		clt.Same(len(s.Events(late.ID)), 0), clt.Same(strings.Count(p.Logs(), "balancers could not be listed"), 1),
+	))
+	provider.hide.Store(false)
+	s.Eventually("a whole list lets them go", func() error { return clt.Same(len(s.Balancers())+len(s.Disks()), 0) })
 }

@@ -13,11 +13,17 @@ import (
 	"github.com/tropopause/tropopause/internal/unwanted"
 )
 
+// due reports whether an orphan may be deleted now. It needs the lock.
+func (c *controller) due(o orphan) bool {
+	return c.remove && c.doubt == nil && time.Since(o.since) >= c.grace
+}
+
 func (c *controller) removeOrphan(ctx context.Context, k key) error {
 	c.mu.Lock()
 	o, still := c.orphans[k]
+	due := still && c.due(o)
 	c.mu.Unlock()
-	if !still || time.Since(o.since) < c.grace {
+	if !due {
 		return nil
 	}
 	err := unwanted.Remove(ctx, c.cloud, c.loop.Client, o.Owned)
