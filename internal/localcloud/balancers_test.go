@@ -1,6 +1,7 @@
 package localcloud_test
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -8,6 +9,7 @@ import (
 	"net/netip"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -249,4 +251,39 @@ func TestDeletingABalancerFreesItsPorts(t *testing.T) {
 	succeeds(t, c.Admin.DeleteBalancer(t.Context(), "web", nil))
 	must(net.Listen("tcp", at(web.Address, frontPort)))(t).Close()
 	must(net.ListenPacket("udp", at(web.Address, frontPort)))(t).Close()
+}
+
+func TestABrokenConnectionDoesNotPassForAFinishedOne(t *testing.T) {
+	c := cloudtest.Start(t)
+	spec := webBalancer("web", startBackend(t, c, "a"))
+	const ownPort = 18083
+	spec.Listeners[0].BackendPort = ownPort
+	web := must(c.Admin.CreateBalancer(t.Context(), spec))(t)
+	node := must(c.Admin.GetInstance(t.Context(), cloudapi.Ref{Name: "a"}))(t)
+	listener := must(net.Listen("tcp", at(node.Addresses[0], ownPort)))(t)
+	defer listener.Close()
+	connect := func() (client, server net.Conn) {
+		client = must(net.Dial("tcp", at(web.Address, frontPort)))(t)
+		server = must(listener.Accept())(t)
+		t.Cleanup(func() { _, _ = client.Close(), server.Close() })
+		must(server.Write([]byte("!")))(t)
+		must(client.Read(make([]byte, 1)))(t)
+		return client, server
+	}
+	crash := func(conn net.Conn) { succeeds(t, errors.Join(conn.(*net.TCPConn).SetLinger(0), conn.Close())) }
+	wantReset := func(who string, conn net.Conn) {
+		if _, err := io.ReadAll(conn); !errors.Is(err, syscall.ECONNRESET) {
+			t.Errorf("%s read to %v, want a reset", who, err)
+		}
+	}
+
+	client, server := connect()
+	crash(server)
+	wantReset("the client of a crashed backend", client)
+	client, server = connect()
+	crash(client)
+	wantReset("the backend of a crashed client", server)
+	client, _ = connect()
+	succeeds(t, c.Admin.DeleteBalancer(t.Context(), "web", nil))
+	wantReset("the client of a deleted balancer", client)
 }

@@ -30,7 +30,7 @@ type Proxy struct {
 	ports  map[port]*openPort
 	// backends is sorted, and replaced rather than changed.
 	backends []string
-	// turn is the index of the backend to try first.
+	// turn, modulo the number of backends, is the next one to try.
 	turn       int
 	affinities map[netip.Addr]affinity
 }
@@ -150,7 +150,6 @@ type rules struct {
 	backends    []string
 	backendPort uint16
 	check       cloudapi.HealthCheck
-	first       int
 	// sticky is the backend that the client has an affinity for, if any.
 	sticky string
 }
@@ -165,7 +164,7 @@ func (p *Proxy) rulesFor(key port, client netip.Addr) (rules, bool) {
 	if listener < 0 || !allowed {
 		return rules{}, false
 	}
-	r := rules{backends: p.backends, backendPort: p.config.Listeners[listener].BackendPort, check: p.config.HealthCheck, first: p.turn}
+	r := rules{backends: p.backends, backendPort: p.config.Listeners[listener].BackendPort, check: p.config.HealthCheck}
 	if known := p.affinities[client]; p.config.AffinitySeconds > 0 && time.Now().Before(known.expires) {
 		r.sticky = known.backend
 	}
@@ -195,29 +194,39 @@ func (p *Proxy) choose(ctx context.Context, key port, client netip.Addr, current
 			return target{id, netip.AddrPortFrom(address, r.backendPort)}, true
 		}
 	}
-	for i, probe := range p.checker.inTurn(r.backends, r.first, r.check) {
+	passed := 0
+	for i, probe := range p.checker.inTurn(r.backends, p.takeTurn(), r.check) {
 		id := r.backends[i]
 		if address, err := probe.wait(ctx); err == nil && !slices.Contains(failed, id) {
-			if !p.takeTurn(client, r, i) {
+			if !p.settle(client, r, id, passed) {
 				return p.choose(ctx, key, client, current, failed)
 			}
 			return target{id, netip.AddrPortFrom(address, r.backendPort)}, true
 		}
+		passed++
 	}
 	return target{}, false
 }
 
-// takeTurn gives a client the backend at index i. It reports false if another of
-// the client's connections has settled its affinity on a different one meanwhile.
-func (p *Proxy) takeTurn(client netip.Addr, r rules, i int) bool {
+// takeTurn comes before any check, or all clients that arrive during one would get the same backend.
+func (p *Proxy) takeTurn() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.turn++
+	return p.turn - 1
+}
+
+// settle gives a client a backend, and uses up the turns of those that it passed over. It reports
+// false if another of the client's connections has settled its affinity on a different one meanwhile.
+func (p *Proxy) settle(client netip.Addr, r rules, backend string, passed int) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	known := p.affinities[client]
-	if p.config.AffinitySeconds > 0 && time.Now().Before(known.expires) && known.backend != r.sticky && known.backend != r.backends[i] {
+	if p.config.AffinitySeconds > 0 && time.Now().Before(known.expires) && known.backend != r.sticky && known.backend != backend {
 		return false
 	}
-	p.turn = i + 1
-	p.rememberLocked(client, r.backends[i])
+	p.turn += passed
+	p.rememberLocked(client, backend)
 	return true
 }
 

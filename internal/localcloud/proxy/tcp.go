@@ -40,27 +40,34 @@ func (p *Proxy) forwardTCP(ctx context.Context, key port, client *net.TCPConn) {
 	defer client.Close()
 	backend := p.dialTCP(ctx, key, client.RemoteAddr().(*net.TCPAddr).AddrPort().Addr().Unmap())
 	if backend == nil {
-		// A reset tells the client that it was refused, not answered with nothing.
-		_ = client.SetLinger(0)
+		reset(client)
 		return
 	}
 	defer backend.Close()
 	abort := func() {
-		client.Close()
-		backend.Close()
+		reset(client)
+		reset(backend)
 	}
 	defer context.AfterFunc(ctx, abort)()
 
 	// Each direction ends by itself, for clients that finish sending and then read.
 	relay := func(to, from *net.TCPConn) {
-		if _, err := io.Copy(to, from); err != nil || to.CloseWrite() != nil {
+		if _, err := io.Copy(to, from); err != nil {
 			abort()
 		}
+		// If this fails, the other direction ends when it has passed on what it has.
+		_ = to.CloseWrite()
 	}
 	var upstream sync.WaitGroup
 	upstream.Go(func() { relay(backend, client) })
 	relay(client, backend)
 	upstream.Wait()
+}
+
+// reset ends a connection so that its peer cannot take what it has read for the whole.
+func reset(conn *net.TCPConn) {
+	_ = conn.SetLinger(0) // It fails only if the connection is closed.
+	conn.Close()
 }
 
 // dialTCP returns nil if no backend will take the client.
