@@ -165,6 +165,7 @@ spec:
 func TestTheAPIServerAcceptsEveryObject(t *testing.T) {
 	c := newCluster(t)
 	c.serveMonitoringKinds()
+	create := []string{"create", "--dry-run=server", "--validate=strict", "--warnings-as-errors"}
 	for _, path := range []string{
 		root + "/deploy/manifests/aws.yaml",
 		root + "/deploy/manifests/azure.yaml",
@@ -178,8 +179,9 @@ func TestTheAPIServerAcceptsEveryObject(t *testing.T) {
 		write(t, looptest.Must(template(t, "--set=cloudConfig.hostPath=/etc/cloud.conf,name=no,resources=null"))(t)),
 		write(t, looptest.Must(template(t, "--values="+write(t, example(t, "docs/aws/README.md", "```yaml\n", "```"))))(t)),
 	} {
-		c.kubectl("create", "--dry-run=server", "--validate=strict", "--warnings-as-errors", "--filename="+path)
+		create = append(create, "--filename="+path)
 	}
+	c.kubectl(create...)
 }
 
 func TestTheAPIServerIsFoundInClusterInfo(t *testing.T) {
@@ -199,7 +201,7 @@ func TestTheAPIServerIsFoundInClusterInfo(t *testing.T) {
 		configMaps := c.Client.CoreV1().ConfigMaps(metav1.NamespacePublic)
 		info := &v1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "cluster-info"}, Data: map[string]string{"kubeconfig": each.kubeconfig}}
 		looptest.Must(configMaps.Create(t.Context(), info, metav1.CreateOptions{}))(t)
-		got := environment(render(t, "--dry-run=server", "--kubeconfig="+c.kubeconfig, "--set="+each.set).pod(t, cloudManager))
+		got := environment(renderAfresh(t, "--dry-run=server", "--kubeconfig="+c.kubeconfig, "--set="+each.set).pod(t, cloudManager))
 		if diff := cmp.Diff([]string{each.host, each.port}, []string{got["KUBERNETES_SERVICE_HOST"], got["KUBERNETES_SERVICE_PORT"]}); diff != "" {
 			t.Errorf("%s (-want +got):\n%s", each.kubeconfig, diff)
 		}

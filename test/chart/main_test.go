@@ -5,7 +5,6 @@ package chart_test
 import (
 	"bytes"
 	"fmt"
-	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -15,6 +14,7 @@ import (
 
 	"github.com/tropopause/tropopause/internal/looptest"
 	"github.com/tropopause/tropopause/internal/programs"
+	"github.com/tropopause/tropopause/internal/programs/programstest"
 )
 
 const (
@@ -35,36 +35,10 @@ func TestMain(m *testing.M) {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
-	build = sync.OnceValues(func() (string, error) {
-		if err := touch("go.mod", "cmd", "internal", "pkg"); err != nil {
-			return "", err
-		}
-		cmd := exec.Command("go", "build", "-ldflags=-s -w", "-o", dir, "./cmd/"+cloudManager, "./cmd/"+coreManager, "./cmd/"+nodePlugin)
-		cmd.Dir = root
-		if output, err := cmd.CombinedOutput(); err != nil {
-			return "", fmt.Errorf("go build: %w\n%s", err, output)
-		}
-		return dir, nil
-	})
+	build = sync.OnceValues(func() (string, error) { return dir, programstest.Build(dir, cloudManager, coreManager, nodePlugin) })
 	code := looptest.Run(m)
 	_ = os.RemoveAll(dir)
 	os.Exit(code)
-}
-
-// touch makes a cached result depend on files that only a child process reads.
-func touch(names ...string) error {
-	for _, name := range names {
-		err := filepath.WalkDir(filepath.Join(root, name), func(path string, _ fs.DirEntry, err error) error {
-			if err == nil {
-				_, err = os.Stat(path)
-			}
-			return err
-		})
-		if err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 func ours(t *testing.T, name string) string {
@@ -89,7 +63,7 @@ func run(t *testing.T, path string, args ...string) (string, error) {
 
 func helm(t *testing.T, args ...string) (string, error) {
 	t.Helper()
-	if err := touch("deploy"); err != nil {
+	if err := programstest.Touch(root, "deploy"); err != nil {
 		t.Fatal(err)
 	}
 	return run(t, looptest.Must(programs.Find(t.Context(), "helm", os.Stderr))(t), args...)
@@ -101,7 +75,20 @@ func template(t *testing.T, flags ...string) (string, error) {
 	return helm(t, append([]string{"template", "tropopause", chart, "--kube-version=" + programs.KubernetesVersion, "--set=provider=aws"}, flags...)...)
 }
 
+// rendered has helm's output by its flags.
+var rendered = map[string]string{}
+
+// render runs helm once for each set of flags, so they must not name a cluster.
 func render(t *testing.T, flags ...string) objects {
+	t.Helper()
+	key := fmt.Sprintf("%q", flags)
+	if rendered[key] == "" {
+		rendered[key] = looptest.Must(template(t, flags...))(t)
+	}
+	return parse(t, rendered[key])
+}
+
+func renderAfresh(t *testing.T, flags ...string) objects {
 	t.Helper()
 	return parse(t, looptest.Must(template(t, flags...))(t))
 }

@@ -113,7 +113,7 @@ func TestTheAPIServersAddressCanBeSet(t *testing.T) {
 }
 
 func TestAChangeOfConfigRollsOnlyTheManager(t *testing.T) {
-	before, again, after := render(t, "--set=cloudConfig.contents=a"), render(t, "--set=cloudConfig.contents=a"), render(t, "--set=cloudConfig.contents=b")
+	before, again, after := render(t, "--set=cloudConfig.contents=a"), renderAfresh(t, "--set=cloudConfig.contents=a"), render(t, "--set=cloudConfig.contents=b")
 	if diff := cmp.Diff(before, again); diff != "" {
 		t.Errorf("the same values gave other objects:\n%s", diff)
 	}

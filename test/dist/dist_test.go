@@ -3,7 +3,6 @@ package dist_test
 
 import (
 	"context"
-	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -14,6 +13,7 @@ import (
 	"time"
 
 	"github.com/tropopause/tropopause/internal/programs"
+	"github.com/tropopause/tropopause/internal/programs/programstest"
 )
 
 const (
@@ -22,8 +22,8 @@ const (
 )
 
 func TestTheWalk(t *testing.T) {
-	touchSources(t)
-	// This compiles the programs' packages, once for both ways, and links nothing.
+	check(t, programstest.Touch(root, "go.mod", "go.sum", "LICENSE", "cmd", "deploy", "hack", "internal", "pkg"))
+	// This compiles the dependencies, once for both ways, and links nothing.
 	run(t, root, append(os.Environ(), "CGO_ENABLED=0"), "go", "list", "-trimpath", "-export", "./cmd/...")
 	for name, get := range map[string]func(*testing.T) string{"archive": unpackArchive, "go install": goInstall} {
 		t.Run(name, func(t *testing.T) {
@@ -36,11 +36,17 @@ func TestTheWalk(t *testing.T) {
 // unpackArchive makes a release for this machine, and returns the folder of its programs.
 func unpackArchive(t *testing.T) string {
 	out, name := t.TempDir(), "tropopause-"+version+"-linux-"+runtime.GOARCH
-	run(t, root, os.Environ(), "go", "run", "-trimpath", "./hack/dist", "-version", version, "-arch", runtime.GOARCH, "-out", out)
+	printed := run(t, root, os.Environ(), "go", "run", "-trimpath", "./hack/dist", "-version", version, "-arch", runtime.GOARCH, "-out", out)
+	if strings.Contains(printed, "has no licence file") {
+		t.Error(printed)
+	}
 	run(t, out, os.Environ(), "sha256sum", "-c", "SHA256SUMS")
 	run(t, out, os.Environ(), "tar", "-xzf", name+".tar.gz")
 	dir := filepath.Join(out, name)
-	for _, licence := range []string{"LICENSE", "licenses/k8s.io/client-go/LICENSE", "licenses/github.com/NYTimes/gziphandler/LICENSE", "licenses/github.com/aws/aws-sdk-go-v2/NOTICE.txt"} {
+	for _, licence := range []string{
+		"LICENSE", "licenses/k8s.io/client-go/LICENSE", "licenses/k8s.io/apimachinery/third_party/forked/golang/LICENSE",
+		"licenses/github.com/NYTimes/gziphandler/LICENSE", "licenses/github.com/aws/aws-sdk-go-v2/NOTICE.txt",
+	} {
 		if _, err := os.Stat(filepath.Join(dir, licence)); err != nil {
 			t.Error(err)
 		}
@@ -56,7 +62,7 @@ func unpackArchive(t *testing.T) string {
 	return dir
 }
 
-// useAsAUser runs the programs in dir from an empty home, with only them on the PATH.
+// useAsAUser runs the programs in dir from an empty home, with only them on the PATH. GOGC only saves CPU time.
 func useAsAUser(t *testing.T, dir string) {
 	var assets string
 	for _, name := range []string{"kube-apiserver", "kube-scheduler", "kubectl"} {
@@ -65,7 +71,7 @@ func useAsAUser(t *testing.T, dir string) {
 		assets = filepath.Dir(path)
 	}
 	home := t.TempDir()
-	env := []string{"HOME=" + home, "PATH=" + dir, "KUBEBUILDER_ASSETS=" + assets}
+	env := []string{"HOME=" + home, "PATH=" + dir, "KUBEBUILDER_ASSETS=" + assets, "GOGC=400"}
 	for _, name := range []string{"cloud-controller-manager", "kube-controller-manager", "volume-node-plugin", "local-cluster"} {
 		if got := run(t, home, env, filepath.Join(dir, name), "--version"); !strings.Contains(got, version) {
 			t.Errorf("%s --version: %s", name, got)
@@ -73,19 +79,6 @@ func useAsAUser(t *testing.T, dir string) {
 	}
 	if got := run(t, home, env, filepath.Join(dir, "local-cluster"), "up", "--walk"); !strings.Contains(got, "The walk passed.") {
 		t.Errorf("the walk did not pass:\n%s", got)
-	}
-}
-
-// touchSources makes a cached result depend on what is shipped: go test notes
-// the files that a test looks at, but not those of its children.
-func touchSources(t *testing.T) {
-	for _, name := range []string{"go.mod", "go.sum", "LICENSE", "cmd", "deploy", "hack", "internal", "pkg"} {
-		check(t, filepath.WalkDir(filepath.Join(root, name), func(path string, _ fs.DirEntry, err error) error {
-			if err == nil {
-				_, err = os.Stat(path)
-			}
-			return err
-		}))
 	}
 }
 

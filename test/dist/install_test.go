@@ -39,7 +39,9 @@ func goInstall(t *testing.T) string {
 		// With -trimpath, what is compiled does not depend on where the cache is. Go's index of a cache does.
 		"GOFLAGS=-trimpath -modcacherw", "GODEBUG=goindex=0",
 	)
-	compiled := run(t, t.TempDir(), env, "go", "install", "-v", "-ldflags=-s -w", module+"/cmd/...@"+version)
+	// The version is part of the cache's key, so all of this module is compiled again. It is done the quickest way.
+	quickly := "-gcflags=" + module + "/...=-N -l -dwarf=false"
+	compiled := run(t, t.TempDir(), env, "go", "install", "-v", quickly, "-ldflags=-s -w", module+"/cmd/...@"+version)
 	for line := range strings.Lines(compiled) {
 		if !strings.Contains(line, module) {
 			t.Fatalf("go install must use the checkout's dependencies, as they are already compiled, but it printed:\n%s", compiled)
