@@ -67,6 +67,9 @@ func (f finder) find(ctx context.Context, name string) (string, error) {
 		return path, nil
 	}
 	if err := f.install(ctx, p, dir); err != nil {
+		if p.project == kubernetes && ctx.Err() == nil {
+			err = fmt.Errorf("%w; or set %s to a folder of the Kubernetes programs", err, assetsVariable)
+		}
 		return "", fmt.Errorf("fetch %s %s: %w", name, p.version, err)
 	}
 	return path, nil
@@ -110,11 +113,23 @@ func (f finder) install(ctx context.Context, p program, dir string) error {
 		return err
 	}
 	for _, path := range staged {
-		if err := os.Rename(path, filepath.Join(bin, filepath.Base(path))); err != nil {
+		if err := moveInto(bin, path); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// moveInto syncs first, or a power cut could leave a short program that is never fetched again.
+func moveInto(dir, path string) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(file.Sync(), file.Close()); err != nil {
+		return err
+	}
+	return os.Rename(path, filepath.Join(dir, filepath.Base(path)))
 }
 
 func (f finder) lock(ctx context.Context, path string) (io.Closer, error) {

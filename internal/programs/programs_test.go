@@ -19,6 +19,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
+	"time"
 )
 
 func must[T any](value T, err error) T {
@@ -182,10 +184,52 @@ func TestBadDownloadInstallsNothing(t *testing.T) {
 			m := newMachine(t)
 			spoil(m, m.publish("kubectl", "released"))
 			m.wantError(t, "kubectl", want)
+			m.wantError(t, "kubectl", "or set KUBEBUILDER_ASSETS")
 			m.publish("kubectl", "released")
 			m.wantProgram(t, "kubectl", "released")
 		})
 	}
+}
+
+// slowLine serves a machine's files with no network, and pauses before each byte of a program.
+type slowLine struct {
+	files map[string]http.HandlerFunc
+	pause time.Duration
+}
+
+func (l slowLine) RoundTrip(r *http.Request) (*http.Response, error) {
+	recorded := httptest.NewRecorder()
+	l.files[r.URL.String()](recorded, r)
+	response := recorded.Result()
+	if path.Ext(r.URL.Path) == ".sha256" {
+		return response, nil
+	}
+	body, sender := io.Pipe()
+	go func() {
+		for _, b := range recorded.Body.Bytes() {
+			select {
+			case <-time.After(l.pause):
+				_, _ = sender.Write([]byte{b})
+			case <-r.Context().Done():
+				sender.CloseWithError(context.Cause(r.Context()))
+				return
+			}
+		}
+		sender.Close()
+	}()
+	response.Body = body
+	return response, nil
+}
+
+func TestADownloadMayBeSlowButNotSilent(t *testing.T) {
+	m, content := newMachine(t), strings.Repeat("x", 60)
+	m.publish("kubectl", content)
+	synctest.Test(t, func(t *testing.T) {
+		m.client.Transport = slowLine{m.files, time.Hour}
+		m.wantError(t, "kubectl", "nothing has arrived for 2m0s")
+		m.client.Transport = slowLine{m.files, time.Minute}
+		m.wantProgram(t, "kubectl", content)
+	})
 }
 
 // fakeConda fills the prefix with programs that hold its other arguments.

@@ -20,14 +20,17 @@ import (
 const (
 	maxChecksumBytes = 1 << 20
 	maxProgramBytes  = 1 << 30
-	downloadTimeout  = 30 * time.Minute
+	// stallTimeout bounds a silence. A slow line may take as long as it needs.
+	stallTimeout = 2 * time.Minute
 )
 
 // fromRelease downloads a program into staging, and checks it against the
 // checksum that its makers publish.
 func (f finder) fromRelease(ctx context.Context, p program, staging string) ([]string, error) {
-	ctx, cancel := context.WithTimeout(ctx, downloadTimeout)
-	defer cancel()
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	stall := time.AfterFunc(stallTimeout, func() { cancel(fmt.Errorf("nothing has arrived for %s: try again", stallTimeout)) })
+	defer stall.Stop()
 	f.say("Downloading %s", p.url)
 	want, err := f.checksum(ctx, p)
 	if err != nil {
@@ -39,7 +42,7 @@ func (f finder) fromRelease(ctx context.Context, p program, staging string) ([]s
 	}
 	defer response.Body.Close()
 	download, hash := filepath.Join(staging, path.Base(p.url)), sha256.New()
-	body := io.TeeReader(response.Body, io.MultiWriter(hash, &meter{say: f.say, total: response.ContentLength}))
+	body := io.TeeReader(response.Body, io.MultiWriter(hash, &meter{say: f.say, stall: stall, total: response.ContentLength}))
 	if err := writeProgram(download, body); err != nil {
 		return nil, fmt.Errorf("download %s: %w", p.url, err)
 	}
@@ -131,17 +134,19 @@ func writeProgram(path string, content io.Reader) error {
 	if n > maxProgramBytes {
 		err = fmt.Errorf("it is larger than %d MiB", maxProgramBytes>>20)
 	}
-	return errors.Join(err, file.Sync(), file.Close())
+	return errors.Join(err, file.Close())
 }
 
-// meter reports a download's progress as it passes each step.
+// meter reports a download's progress as it passes each step, and puts off its stall timer.
 type meter struct {
 	say         func(format string, args ...any)
+	stall       *time.Timer
 	total, done int64
 }
 
 func (m *meter) Write(data []byte) (int, error) {
 	const step = 10 << 20
+	m.stall.Reset(stallTimeout)
 	before := m.done
 	m.done += int64(len(data))
 	switch {

@@ -112,7 +112,7 @@ func Replace(filePath string, write func(io.Writer) error) error {
 		return err
 	}
 	defer os.Remove(staged.Name())
-	if err := errors.Join(write(staged), staged.Chmod(0o644), staged.Close()); err != nil {
+	if err := errors.Join(write(staged), staged.Chmod(0o644), staged.Sync(), staged.Close()); err != nil {
 		return fmt.Errorf("write %s: %w", filePath, err)
 	}
 	return os.Rename(staged.Name(), filePath)
