@@ -5,6 +5,7 @@ package main
 import (
 	"bytes"
 	"cmp"
+	"errors"
 	"flag"
 	"fmt"
 	"maps"
@@ -23,7 +24,11 @@ import (
 func main() {
 	check := flag.Bool("check", false, "Change nothing, and fail if a page is stale.")
 	flag.Parse()
-	if err := run(flag.Arg(0), *check); err != nil {
+	err := errors.New("usage: reference [-check] FOLDER")
+	if flag.NArg() == 1 {
+		err = run(flag.Arg(0), *check)
+	}
+	if err != nil {
 		fmt.Fprintln(os.Stderr, "reference:", err)
 		os.Exit(1)
 	}
