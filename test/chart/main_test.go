@@ -51,7 +51,8 @@ func ours(t *testing.T, name string) string {
 func run(t *testing.T, path string, args ...string) (string, error) {
 	t.Helper()
 	cmd := exec.CommandContext(t.Context(), path, args...)
-	cmd.Env = []string{"HOME=" + t.TempDir(), "AWS_EC2_METADATA_DISABLED=true"}
+	// The last two save a short run of helm two fifths of its CPU time.
+	cmd.Env = []string{"HOME=" + t.TempDir(), "AWS_EC2_METADATA_DISABLED=true", "GOGC=400", "GOMAXPROCS=1"}
 	var stderr bytes.Buffer
 	cmd.Stderr = &stderr
 	stdout, err := cmd.Output()
