@@ -18,14 +18,16 @@ import (
 
 const (
 	root    = "../.."
-	version = "v0.99.0-test"
+	version = "v0.99.1-test"
 )
 
 func TestTheWalk(t *testing.T) {
 	check(t, programstest.Touch(root, "go.mod", "go.sum", "LICENSE", "cmd", "deploy", "hack", "internal", "pkg"))
-	// This compiles the dependencies, once for both ways, and links nothing.
-	run(t, root, append(os.Environ(), "CGO_ENABLED=0"), "go", "list", "-trimpath", "-export", "./cmd/...")
-	for name, get := range map[string]func(*testing.T) string{"archive": unpackArchive, "go install": goInstall} {
+	compiled := compile(t)
+	for name, get := range map[string]func(*testing.T) string{
+		"archive":    unpackArchive,
+		"go install": func(t *testing.T) string { return goInstall(t, compiled) },
+	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			useAsAUser(t, get(t))

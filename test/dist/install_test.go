@@ -16,15 +16,13 @@ import (
 const module = "github.com/tropopause/tropopause"
 
 // goInstall installs the programs from a git repository on disk, and returns their folder.
-func goInstall(t *testing.T) string {
+func goInstall(t *testing.T, compiled string) string {
 	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		t.Errorf("go install tried to reach %s", r.Host)
 		w.WriteHeader(http.StatusForbidden)
 	}))
 	defer proxy.Close()
 
-	// The download fetches nothing unless the cache lacks a module, which go install could then not get.
-	run(t, root, os.Environ(), "go", "mod", "download")
 	shared := strings.TrimSpace(run(t, root, os.Environ(), "go", "env", "GOMODCACHE"))
 	bin, cache := t.TempDir(), t.TempDir()
 	// The made-up version must stay out of the user's cache, where it would be taken for a release.
@@ -39,12 +37,13 @@ func goInstall(t *testing.T) string {
 		// With -trimpath, what is compiled does not depend on where the cache is. Go's index of a cache does.
 		"GOFLAGS=-trimpath -modcacherw", "GODEBUG=goindex=0",
 	)
-	// The version is part of the cache's key, so all of this module is compiled again. It is done the quickest way.
-	quickly := "-gcflags=" + module + "/...=-N -l -dwarf=false"
-	compiled := run(t, t.TempDir(), env, "go", "install", "-v", quickly, "-ldflags=-s -w", module+"/cmd/...@"+version)
-	for line := range strings.Lines(compiled) {
+	self, err := os.Executable()
+	check(t, err)
+	printed := run(t, t.TempDir(), append(env, compiledVariable+"="+compiled),
+		"go", "install", "-v", "-toolexec='"+self+"'", "-ldflags=-s -w", module+"/cmd/...@"+version)
+	for line := range strings.Lines(printed) {
 		if !strings.Contains(line, module) {
-			t.Fatalf("go install must use the checkout's dependencies, as they are already compiled, but it printed:\n%s", compiled)
+			t.Fatalf("go install must use the checkout's dependencies, as they are already compiled, but it printed:\n%s", printed)
 		}
 	}
 	return bin
