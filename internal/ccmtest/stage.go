@@ -25,6 +25,7 @@ import (
 	"github.com/tropopause/tropopause/internal/manager"
 	"github.com/tropopause/tropopause/internal/manifest"
 	"github.com/tropopause/tropopause/internal/process"
+	"github.com/tropopause/tropopause/internal/programs/programstest"
 	"github.com/tropopause/tropopause/internal/volumetest"
 )
 
@@ -40,10 +41,8 @@ func Run(m *testing.M) int {
 	}
 	defer func() { _ = os.RemoveAll(dir) }()
 	program = sync.OnceValues(func() (string, error) {
-		if output, err := exec.Command("go", "build", "-ldflags=-s -w", "-o", dir, "github.com/tropopause/tropopause/cmd/cloud-controller-manager").CombinedOutput(); err != nil {
-			return "", fmt.Errorf("go build: %w\n%s", err, output)
-		}
-		return filepath.Join(dir, "cloud-controller-manager"), nil
+		const name = "cloud-controller-manager"
+		return filepath.Join(dir, name), programstest.Build(dir, name)
 	})
 	return looptest.Run(m)
 }

@@ -44,8 +44,10 @@ func newMachine(t *testing.T) *machine {
 		dir: filepath.Join(state, "tropopause", "local-cluster"),
 		env: []string{"XDG_STATE_HOME=" + state, "HOME=" + t.TempDir(), "KUBEBUILDER_ASSETS=" + assetsDir(t)},
 	}
-	if version := os.Getenv(programs.VersionVariable); version != "" {
-		m.env = append(m.env, programs.VersionVariable+"="+version)
+	for _, name := range []string{programs.VersionVariable, "GOGC"} {
+		if value := os.Getenv(name); value != "" {
+			m.env = append(m.env, name+"="+value)
+		}
 	}
 	program := filepath.Join(binDir(t), "local-cluster")
 	t.Cleanup(func() {

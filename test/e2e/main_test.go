@@ -2,15 +2,15 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
-	"io/fs"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"sync"
 	"testing"
 
 	"github.com/tropopause/tropopause/internal/programs"
+	"github.com/tropopause/tropopause/internal/programs/programstest"
 )
 
 const root = "../.."
@@ -25,36 +25,11 @@ func TestMain(m *testing.M) {
 		os.Exit(1)
 	}
 	build = sync.OnceValues(func() (string, error) {
-		if err := touchSources(); err != nil {
-			return "", err
-		}
-		cmd := exec.Command("go", "build", "-ldflags=-s -w", "-o", dir, "./cmd/local-cluster", "./cmd/cloud-controller-manager", "./cmd/kube-controller-manager")
-		cmd.Dir = root
-		if output, err := cmd.CombinedOutput(); err != nil {
-			return "", fmt.Errorf("go build: %w\n%s", err, output)
-		}
-		return dir, nil
+		return dir, errors.Join(programstest.Touch(root, "examples"), programstest.Build(dir, "local-cluster", "cloud-controller-manager", "kube-controller-manager"))
 	})
 	code := m.Run()
 	_ = os.RemoveAll(dir)
 	os.Exit(code)
-}
-
-// touchSources makes a cached result depend on the programs' sources: go test
-// notes the files that a running test looks at, but not those of its children.
-func touchSources() error {
-	for _, name := range []string{"go.mod", "go.sum", "cmd", "internal", "pkg", "examples"} {
-		err := filepath.WalkDir(filepath.Join(root, name), func(path string, _ fs.DirEntry, err error) error {
-			if err == nil {
-				_, err = os.Stat(path)
-			}
-			return err
-		})
-		if err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 func binDir(t *testing.T) string {

@@ -88,7 +88,7 @@ func startCluster(t *testing.T, options clusterOptions) *cluster {
 	c := &cluster{
 		dir:     filepath.Join(t.TempDir(), "cluster"),
 		program: built(t, "local-cluster"),
-		env:     []string{"HOME=" + t.TempDir(), "PATH=" + os.Getenv("PATH"), "KUBEBUILDER_ASSETS=" + filepath.Dir(fetched(t, "kubectl"))},
+		env:     []string{"HOME=" + t.TempDir(), "PATH=" + os.Getenv("PATH"), "GOGC=" + os.Getenv("GOGC"), "KUBEBUILDER_ASSETS=" + filepath.Dir(fetched(t, "kubectl"))},
 		ended:   make(chan struct{}),
 	}
 	output := must(os.Create(filepath.Join(t.TempDir(), "output")))(t)

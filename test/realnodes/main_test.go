@@ -11,7 +11,6 @@ import (
 	"context"
 	"flag"
 	"fmt"
-	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -26,6 +25,7 @@ import (
 
 	"github.com/tropopause/tropopause/internal/image"
 	"github.com/tropopause/tropopause/internal/programs"
+	"github.com/tropopause/tropopause/internal/programs/programstest"
 )
 
 const (
@@ -61,7 +61,7 @@ func TestMain(m *testing.M) {
 }
 
 func buildInto(dir string) error {
-	if err := touchSources(); err != nil {
+	if err := programstest.Touch(root, "go.mod", "go.sum", "cmd", "deploy", "hack", "internal", "pkg", "test/realnodes/workload"); err != nil {
 		return err
 	}
 	for _, args := range [][]string{
@@ -75,23 +75,6 @@ func buildInto(dir string) error {
 		}
 	}
 	return image.Program(filepath.Join(dir, "workload.tar"), workloadImage, filepath.Join(dir, "workload"), "serve")
-}
-
-// touchSources makes a cached result depend on all that the test builds: go test
-// notes the files that a running test looks at, but not those of its children.
-func touchSources() error {
-	for _, name := range []string{"go.mod", "go.sum", "cmd", "deploy", "hack", "internal", "pkg", "test/realnodes/workload"} {
-		err := filepath.WalkDir(filepath.Join(root, name), func(path string, _ fs.DirEntry, err error) error {
-			if err == nil {
-				_, err = os.Stat(path)
-			}
-			return err
-		})
-		if err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 func built(t *testing.T, name string) string {

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -19,6 +18,7 @@ import (
 
 	"github.com/tropopause/tropopause/internal/image"
 	"github.com/tropopause/tropopause/internal/programs"
+	"github.com/tropopause/tropopause/internal/programs/programstest"
 )
 
 // keeper counts its starts on a filesystem. Its raw block volume has the kubelet
@@ -55,11 +55,7 @@ func TestRealNodes(t *testing.T) {
 		t.Fatal("real nodes need root")
 	}
 	bin := t.TempDir()
-	build := exec.Command("go", "build", "-ldflags=-s -w", "-o", bin, "./cmd/cloud-controller-manager", "./cmd/kube-controller-manager", "./cmd/volume-node-plugin")
-	build.Dir = "../../.."
-	if output, err := build.CombinedOutput(); err != nil {
-		t.Fatalf("go build: %v\n%s", err, output)
-	}
+	check(t, programstest.Build(bin, "cloud-controller-manager", "kube-controller-manager", "volume-node-plugin"))
 	before := hostState()
 	for name, test := range map[string]func(u user, bin string){"walk": testWalk, "life": testLife, "failures": testFailures, "example": testExample} {
 		t.Run(name, func(t *testing.T) {
