@@ -141,9 +141,10 @@ func TestWhatAClusterMadeIsReadWithoutAWriteAndThenTornDown(t *testing.T) {
 	if routes := looptest.Must(reader.ListRoutes(ctx, ""))(t); len(routes) > 0 {
 		t.Errorf("a route that needs repair is listed, so no plan would have it: %v", routes[0])
 	}
+	another := []*v1.Node{{Spec: v1.NodeSpec{ProviderID: "aws:///" + machine.Zone + "/i-0000000000000dead"}}}
 	for _, service := range services {
-		if plan := looptest.Must(reader.PlanLoadBalancer(ctx, "kubernetes", service, nil))(t); len(plan) != 1 || !plan[0].Destructive {
-			t.Errorf("with no Nodes, the plan is %+v", plan)
+		if plan := looptest.Must(reader.PlanLoadBalancer(ctx, "kubernetes", service, another))(t); len(plan) != 1 || !plan[0].Destructive {
+			t.Errorf("without its Node, the plan is %+v", plan)
 		}
 	}
 	disk := looptest.Must(reader.DescribeVolume(ctx, volume.ID))(t)

@@ -78,6 +78,8 @@ type Fault struct {
 	After bool
 	// Empty answers 200, with no content in the result.
 	Empty bool
+	// NoItems answers a paged describe with a list that has nothing in it.
+	NoItems bool
 	// Hang gives no answer until the caller or the test gives up.
 	Hang bool
 }

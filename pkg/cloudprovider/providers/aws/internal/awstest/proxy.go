@@ -77,6 +77,9 @@ func (p *proxy) answer(ctx context.Context, r *request) reply {
 		panic(http.ErrAbortHandler)
 	case fault.Empty:
 		return r.succeed()
+	case fault.NoItems:
+		listed, _ := listingOf(r.Action)
+		return r.succeed(branch(listed.list))
 	case fault.Code == "":
 		return r.fail("InternalError", "An internal error has occurred.").withStatus(cmp.Or(fault.Status, http.StatusInternalServerError))
 	}

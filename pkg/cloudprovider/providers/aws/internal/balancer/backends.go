@@ -79,6 +79,10 @@ func (b backends) zones() []string {
 	return sets.List(zones.Delete(""))
 }
 
+// keeps reports whether a registered instance stays. All do if none is wanted: an empty balancer
+// serves nobody, and a wrong selector or Nodes that register anew may be the only cause.
+func (b backends) keeps(id string) bool { return len(b.wanted) == 0 || b.wanted.Has(id) }
+
 // against returns the instances to register and to deregister.
 func (b backends) against(registered []string) (add, remove []string) {
 	have := sets.New(registered...)
@@ -87,14 +91,26 @@ func (b backends) against(registered []string) (add, remove []string) {
 			add = append(add, instance.ID)
 		}
 	}
-	return add, sets.List(have.Difference(b.wanted))
+	return add, slices.DeleteFunc(sets.List(have), b.keeps)
 }
 
-func (p *plan) warnOfUnusable(b backends, clusterTag string) {
+func (o *observed) hasBackends() bool {
+	for _, targets := range o.targets {
+		if len(targets) > 0 {
+			return true
+		}
+	}
+	return o.balancer != nil && len(o.balancer.classic.Instances) > 0
+}
+
+func (p *plan) warnOfUnusable(seen *observed, clusterTag string) {
+	b := seen.backends
 	if len(b.untagged) > 0 {
 		p.notice(false, "not made backends, for lack of the tag %s: %s", clusterTag, brief(b.untagged))
 	}
 	if b.filteredOut {
 		p.notice(false, "no Node has the labels in %starget-node-labels, so the backends stay as they were: label one, or correct the annotation", annotation.Prefix)
+	} else if len(b.wanted) == 0 && seen.hasBackends() {
+		p.notice(false, "no Node with an instance can be a backend, so the backends stay as they were until one can")
 	}
 }

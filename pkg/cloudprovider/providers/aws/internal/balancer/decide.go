@@ -84,7 +84,7 @@ func decide(r *request, seen *observed, f fallbacks) (*decider, error) {
 	if err := decideKind(); err != nil {
 		return nil, err
 	}
-	d.warnOfUnusable(seen.backends, r.cluster.TagKey())
+	d.warnOfUnusable(seen, r.cluster.TagKey())
 	if len(r.ranges) > len(r.sources(d.dualStack)) {
 		d.notice(false, "the IPv6 source ranges have no effect, since the balancer has no IPv6 address")
 	}

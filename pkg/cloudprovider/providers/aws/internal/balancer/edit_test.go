@@ -250,7 +250,7 @@ func TestBackendsAreRunningInstancesOfTheClusterAndNoAnswerRemovesOne(t *testing
 		s.restart()
 		s.Inject(func(call awstest.Call) *awstest.Fault {
 			if call.Action == "ec2:DescribeInstances" {
-				call.Params.Set("Filter.1.Value.1", "i-0")
+				return &awstest.Fault{NoItems: true}
 			}
 			return nil
 		})
@@ -262,6 +262,32 @@ func TestBackendsAreRunningInstancesOfTheClusterAndNoAnswerRemovesOne(t *testing
 		s.nodes[1].Labels = map[string]string{"pool": "core"}
 		s.update(webService(kind, annotate("target-node-labels", "pool=core")))
 		s.want("!target node")
+	}
+}
+
+func TestABalancerThatIsOfferedNoInstanceKeepsItsBackends(t *testing.T) {
+	for _, kind := range []edit{classic, nlb} {
+		s, service := newScene(t), webService(kind)
+		nodes := s.nodes
+		s.nodes = nil
+		s.ensure(service)
+		s.wantNoNotice()
+		s.nodes = nodes
+		s.ensure(service)
+
+		// A Node that has registered again has no provider ID at first.
+		for _, s.nodes = range [][]*v1.Node{nil, {{}}} {
+			s.wantNoWrites(func() {
+				s.update(service)
+				s.wantNotice(false, "the backends stay")
+				s.settle(service)
+				s.wantNotice(false, "the backends stay")
+			})
+		}
+		s.addNode()
+		s.update(service)
+		s.wantNoNotice()
+		s.want("target node-1", "!target node-0")
 	}
 }
 

@@ -63,7 +63,7 @@ func (p *plan) setNetworkTargets(g *targetGroup, targets []target, wanted backen
 		stale      []target
 	)
 	for _, t := range targets {
-		if t.port == g.nodePort && wanted.wanted.Has(t.instance) {
+		if t.port == g.nodePort && wanted.keeps(t.instance) {
 			registered = append(registered, t.instance)
 		} else {
 			stale = append(stale, t)

@@ -78,7 +78,7 @@ func decideBackends(r *request, seen *observed) (p *plan, needsMore bool) {
 	for _, g := range serving {
 		added = append(added, p.setNetworkTargets(g, seen.targets[g.arn], seen.backends)...)
 	}
-	p.warnOfUnusable(seen.backends, r.cluster.TagKey())
+	p.warnOfUnusable(seen, r.cluster.TagKey())
 	needsMore = len(added) > 0 && slices.ContainsFunc(seen.backends.usable, func(i *instances.Instance) bool {
 		return !slices.Contains(seen.balancer.zones, i.Zone) && slices.Contains(added, i.ID)
 	})
