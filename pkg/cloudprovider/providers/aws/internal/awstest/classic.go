@@ -16,7 +16,9 @@ type classic struct {
 
 type classicBalancer struct {
 	settings, dnsName string
-	placed            []placement
+	// firstTarget is probed until a health check is configured.
+	firstTarget string
+	placed      []placement
 	// instanceProtocols are by the listener's own port.
 	instanceProtocols map[string]string
 	// backendPolicies are by instance port.
@@ -49,6 +51,7 @@ func (c *classic) create(r *request, next handler) reply {
 	if answer.ok() {
 		c.balancers[name] = &classicBalancer{
 			settings: r.settings(), dnsName: answer.result().text("DNSName"), placed: placed,
+			firstTarget:       "TCP:" + r.get("Listeners.member.1.InstancePort"),
 			instanceProtocols: instanceProtocols(r), backendPolicies: map[string][]string{},
 		}
 	}
@@ -158,6 +161,10 @@ func (c *classic) describe(_ *request, result *element) {
 		for _, description := range described.items("ListenerDescriptions") {
 			listener := description.find("Listener")
 			listener.put(leaf("InstanceProtocol", b.instanceProtocols[listener.text("LoadBalancerPort")]))
+		}
+		if described.text("HealthCheck", "Target") == "" {
+			described.put(branch("HealthCheck",
+				leaf("Target", b.firstTarget), leaf("Interval", "30"), leaf("Timeout", "5"), leaf("HealthyThreshold", "10"), leaf("UnhealthyThreshold", "2")))
 		}
 		backends := branch("BackendServerDescriptions")
 		for _, port := range slices.Sorted(maps.Keys(b.backendPolicies)) {

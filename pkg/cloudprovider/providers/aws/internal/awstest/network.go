@@ -34,13 +34,14 @@ func newNetwork(moto handler) *network {
 
 func (n *network) balancerLayer() layer {
 	return layer{
-		"elbv2:CreateLoadBalancer":           n.createBalancer,
-		"elbv2:DescribeLoadBalancers":        after(n.describeBalancers),
-		"elbv2:DeleteLoadBalancer":           n.on(n.deleteBalancer),
-		"elbv2:SetSubnets":                   n.on(n.setSubnets),
-		"elbv2:SetIpAddressType":             n.on(setAddressType),
-		"elbv2:SetSecurityGroups":            n.on(setGroups),
-		"elbv2:ModifyLoadBalancerAttributes": n.on(modifyAttributes),
+		"elbv2:CreateLoadBalancer":             n.createBalancer,
+		"elbv2:DescribeLoadBalancers":          after(n.describeBalancers),
+		"elbv2:DeleteLoadBalancer":             n.on(n.deleteBalancer),
+		"elbv2:SetSubnets":                     n.on(n.setSubnets),
+		"elbv2:SetIpAddressType":               n.on(setAddressType),
+		"elbv2:SetSecurityGroups":              n.on(setGroups),
+		"elbv2:ModifyLoadBalancerAttributes":   n.on(modifyAttributes),
+		"elbv2:DescribeLoadBalancerAttributes": addDefaults(map[string]string{"access_logs.s3.enabled": "false"}),
 	}
 }
 

@@ -12,7 +12,7 @@ func (n *network) targetGroupLayer() layer {
 		"elbv2:CreateTargetGroup":             n.createTargetGroup,
 		"elbv2:DescribeTargetGroups":          n.describeTargetGroups,
 		"elbv2:ModifyTargetGroup":             after(n.link),
-		"elbv2:DescribeTargetGroupAttributes": after(addDefaultAttributes),
+		"elbv2:DescribeTargetGroupAttributes": addDefaults(map[string]string{"preserve_client_ip.enabled": "true", "proxy_protocol_v2.enabled": "false"}),
 		"elbv2:DeleteTargetGroup":             after(func(r *request, _ *element) { delete(n.targetGroups, r.get("TargetGroupArn")) }),
 	}
 }
@@ -66,11 +66,14 @@ func (n *network) link(_ *request, result *element) {
 	}
 }
 
-func addDefaultAttributes(_ *request, result *element) {
-	attributes := result.find("Attributes")
-	for key, value := range map[string]string{"preserve_client_ip.enabled": "true", "proxy_protocol_v2.enabled": "false"} {
-		if !slices.Contains(attributes.texts("Key"), key) {
-			attributes.add(branch("member", leaf("Key", key), leaf("Value", value)))
+// addDefaults reports attributes that moto leaves out until they are set.
+func addDefaults(defaults map[string]string) step {
+	return after(func(_ *request, result *element) {
+		attributes := result.find("Attributes")
+		for key, value := range defaults {
+			if !slices.Contains(attributes.texts("Key"), key) {
+				attributes.add(branch("member", leaf("Key", key), leaf("Value", value)))
+			}
 		}
-	}
+	})
 }

@@ -61,12 +61,13 @@ func TestWhatIsMadeHasTheOfficialNamesAndDefaults(t *testing.T) {
 	}
 }
 
-// Each step meets a provider that has just started, which is the costliest case.
+// Each step meets a provider that has just started, which is the costliest case. The official
+// counts are those that make test-official measures.
 func TestNoStepCostsMoreCallsThanWithTheOfficialProvider(t *testing.T) {
 	for name, c := range map[string]struct {
 		kind     edit
 		official []int
-	}{"classic": {classic, []int{18, 14, 6, 4, 9}}, "network": {nlb, []int{17, 15, 16, 14, 10}}} {
+	}{"classic": {classic, []int{19, 15, 5, 4, 9}}, "network": {nlb, []int{17, 19, 14, 13, 10}}} {
 		t.Run(name, func(t *testing.T) {
 			s := newScene(t)
 			moved := webService(c.kind, onPort(8443, 31444))
