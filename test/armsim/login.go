@@ -21,6 +21,11 @@ const managedIdentityPath = "/msi/token"
 // CloudName is the name of the one cloud that /metadata/endpoints lists.
 const CloudName = "AzureCloud"
 
+// ADFSTenant is a tenantId that signs in as on Azure Stack, at Active Directory Federation
+// Services. With any other, an SDK first asks Microsoft's own login host about ours, unless
+// its program turns that off. The official manager does not.
+const ADFSTenant = "adfs"
+
 // Identity is a client, and each way in which it may log in.
 type Identity struct {
 	ClientID string
@@ -142,6 +147,13 @@ func (s *Server) serveDiscovery(w http.ResponseWriter, r *http.Request) {
 	}}).send(w)
 }
 
+func (s *Server) serveADFSDiscovery(w http.ResponseWriter, _ *http.Request) {
+	base := s.URL + "/" + ADFSTenant
+	(&reply{status: http.StatusOK, body: Object{
+		"authorization_endpoint": base + "/oauth2/authorize", "token_endpoint": base + "/oauth2/token", "issuer": base,
+	}}).send(w)
+}
+
 func (s *Server) isAudience(text string) bool {
 	return strings.TrimRight(strings.TrimSuffix(text, "/.default"), "/") == s.URL
 }
@@ -160,7 +172,7 @@ func (s *Server) serveToken(w http.ResponseWriter, r *http.Request) {
 	}
 	var answer *reply
 	switch life := s.behaviour.TokenLife; {
-	case !strings.EqualFold(r.PathValue("tenant"), s.Tenant):
+	case r.PathValue("tenant") != "" && !strings.EqualFold(r.PathValue("tenant"), s.Tenant):
 		answer = unknownTenant()
 	case r.PostFormValue("grant_type") != "client_credentials":
 		answer = loginRefusal(http.StatusBadRequest, "unsupported_grant_type", "AADSTS70003: The grant must be client_credentials.")

@@ -100,6 +100,8 @@ func Start(options Options) (*Server, error) {
 	routes.HandleFunc("GET /metadata/endpoints", s.serveEndpoints)
 	routes.HandleFunc("GET /{tenant}/v2.0/.well-known/openid-configuration", s.serveDiscovery)
 	routes.HandleFunc("POST /{tenant}/oauth2/v2.0/token", s.serveToken)
+	routes.HandleFunc("GET /"+ADFSTenant+"/.well-known/openid-configuration", s.serveADFSDiscovery)
+	routes.HandleFunc("POST /"+ADFSTenant+"/oauth2/token", s.serveToken)
 	routes.HandleFunc("GET "+managedIdentityPath, s.serveManagedIdentity)
 	routes.HandleFunc("/", s.serveARM)
 	s.web = &http.Server{

@@ -24,7 +24,8 @@ func TestEachWayToSignInCostsOneLoginForManyCalls(t *testing.T) {
 		method, client string
 		prepare        func(*scene) keys
 	}{
-		"a secret": {"secret", azuretest.ClientID, func(*scene) keys { return nil }},
+		"a secret":          {"secret", azuretest.ClientID, func(*scene) keys { return nil }},
+		"a secret at AD FS": {"secret", azuretest.ClientID, func(*scene) keys { return keys{"tenantId": armsim.ADFSTenant} }},
 		"a secret in the environment": {"secret", otherClient, func(s *scene) keys {
 			s.t.Setenv("AZURE_CLIENT_ID", otherClient)
 			s.t.Setenv("AZURE_CLIENT_SECRET", "a+b&c=d")
