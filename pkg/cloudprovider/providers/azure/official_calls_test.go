@@ -4,6 +4,7 @@ package azure
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -20,7 +21,7 @@ type cost struct {
 	calls armsim.Calls
 }
 
-// The table in docs/azure/calls.md is this test's log.
+// The table in docs/azure/official.md is this test's log.
 func TestOfficialAndOursCallsForTheSameSteps(t *testing.T) {
 	var theirs, ours []cost
 	t.Run("official", func(t *testing.T) {
@@ -42,9 +43,13 @@ func TestOfficialAndOursCallsForTheSameSteps(t *testing.T) {
 	for i, our := range ours {
 		their := theirs[i].calls
 		table += fmt.Sprintf("| %s | %d | %d | %d | %d |\n", our.step, len(their.Reads()), len(our.calls.Reads()), len(their.Writes()), len(our.calls.Writes()))
-		t.Logf("DEBUG %s\nofficial:%s\nours:%s", our.step, their.Where(func(c armsim.Call) bool { return !c.Poll }), our.calls.Where(func(c armsim.Call) bool { return !c.Poll }))
-		if len(our.calls.Writes()) > len(their.Writes()) {
-			t.Errorf("%s: ours wrote%s\nand the official manager only%s", our.step, our.calls.Writes(), their.Writes())
+		together := strings.HasSuffix(our.step, "at once")
+		// How many writes the first routes take depends on how closely the Nodes follow each other.
+		if spared := len(their.Writes()) - len(our.calls.Writes()); i > 0 && spared < 0 || together && spared == 0 {
+			t.Errorf("%s: ours wrote%s\nand the official manager%s", our.step, our.calls.Writes(), their.Writes())
+		}
+		if strings.HasSuffix(our.step, "with 11 Services") && len(our.calls.Reads()) >= len(their.Reads()) {
+			t.Errorf("%s: ours read%s\nand the official manager%s", our.step, our.calls.Reads(), their.Reads())
 		}
 	}
 	t.Log("\n" + table)
@@ -87,12 +92,9 @@ func (p *pair) countCalls(start func() (stop func())) (costs []cost) {
 	}
 
 	var stop func()
-	step("Start, and initialise and route 3 Nodes", func() {
-		for _, m := range machines {
-			p.Join(m.Name)
-		}
+	step("Start, and route 3 new Nodes", func() {
 		stop = start()
-		p.waitUntilRouted(machines...)
+		p.join(machines...)
 	})
 	step("Create the first Service", func() { p.add("web", nil); converged() })
 	step("Change its port", func() {

@@ -12,6 +12,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/tropopause/tropopause/internal/cloud"
 	"github.com/tropopause/tropopause/internal/cloudlooptest"
 	"github.com/tropopause/tropopause/internal/looptest"
 	"github.com/tropopause/tropopause/pkg/cloudprovider/providers/azure/internal/azuretest"
@@ -65,8 +66,15 @@ func TestOfficialUndoesWhatOnlyOursSpares(t *testing.T) {
 	}
 	p.WaitFor("ours has spared them", state, "probe Tcp", "private", "unpinned has its address", "retagged has its address", "the user's route", "another cluster's address", "our tags")
 	stop()
-	p.startOfficial().waitUntilEnsured("capital", "app", "unpinned")
+	p.Join(p.cloud.AddVM("late").Name)
+	p.startOfficialWith("*").waitUntilEnsured("capital", "app", "unpinned")
 	p.WaitFor("the official manager has not", state, "probe Http/")
+
+	// Its loop cloud-node starts with no workers.
+	p.Eventually("the new Node is routed", func() error { return cloudlooptest.Same(len(p.hops()), 2) })
+	if !cloud.Uninitialized(p.Nodes.Get("late")) {
+		t.Error("the official manager has initialised a Node, which the docs say that only its DaemonSet does")
+	}
 }
 
 func TestOfficialFlagsAreAllKnownToOurs(t *testing.T) {
@@ -78,7 +86,6 @@ func TestOfficialFlagsAreAllKnownToOurs(t *testing.T) {
 		t.Fatalf("the official manager's help has only %q", flags)
 	}
 	for _, flag := range flags {
-		t.Log("DEBUG", flag[1])
 		// It may object to the empty value.
 		if output, _ := p.Output(flag[1]+"=", "--help"); strings.Contains(output, "unknown flag") {
 			t.Errorf("ours does not know %s", flag[1])

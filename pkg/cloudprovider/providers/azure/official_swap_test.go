@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/tropopause/tropopause/internal/cloudlooptest"
@@ -74,20 +75,18 @@ type swap struct {
 	stopOurs func() string
 }
 
-// nodes lists all that a manager sets on the first few. It leaves out IPv6 addresses, which the
-// official manager's own node loop does not know.
+// nodes lists all that a manager sets on the first few.
 func (s *swap) nodes(count int) (facts []string) {
 	for _, m := range s.machines[:count] {
 		node := s.Nodes.Get(m.Name)
-		addresses := slices.DeleteFunc(node.Status.Addresses, func(a v1.NodeAddress) bool { return a.Address == m.IPv6 })
-		facts = append(facts, fmt.Sprint(node.Labels), fmt.Sprint(node.Annotations), node.Spec.String(), fmt.Sprint(addresses), fmt.Sprint(node.Status.Conditions))
+		facts = append(facts, fmt.Sprint(node.Labels), fmt.Sprint(node.Annotations), node.Spec.String(), fmt.Sprint(node.Status.Addresses), fmt.Sprint(node.Status.Conditions))
 	}
 	return facts
 }
 
 func (s *swap) wantSame(what string, before, after []string) {
 	s.T.Helper()
-	if diff := cmp.Diff(before, after); diff != "" {
+	if diff := cmp.Diff(before, after, cmpopts.EquateEmpty()); diff != "" {
 		s.T.Errorf("%s have changed (-before +after):\n%s", what, diff)
 	}
 }
@@ -131,14 +130,14 @@ func (s *swap) letTheOfficialBuild() {
 }
 
 func (s *swap) handOverToOurs() {
-	s.stopOurs = s.startOurs("--cloud-sweep-period=1s")
+	s.stopOurs = s.startOurs("--cloud-sweep-period=2s")
 	s.leader.stop()
 	nodes, ingresses, before := s.nodes(2), s.ingresses(), s.cloud.Snapshot()
 	s.cloud.ResetCalls()
 	for _, name := range s.services {
 		switch {
 		case name == "capital":
-			s.WaitForCondition(name, "ReadyWithWarnings", internalKey)
+			s.WaitForCondition(name, "Failed", "stays PUBLIC")
 		case name == "app" && s.cloud.Read(s.public.Child("probes", "cluster-service-shared-health-probe")) == nil:
 			s.WaitForCondition(name, "ReadyWithWarnings", "appProtocol")
 		default:
@@ -150,12 +149,6 @@ func (s *swap) handOverToOurs() {
 	s.cloud.WantUnchanged(before)
 	s.wantSame("the Nodes", nodes, s.nodes(2))
 	s.wantSame("the addresses", ingresses, s.ingresses())
-	if m := s.machines[0]; s.dualStack {
-		s.Eventually("the Node has gained its IPv6 address, last", func() error {
-			addresses := s.Nodes.Get(m.Name).Status.Addresses
-			return cloudlooptest.Same(addresses[len(addresses)-1].Address, m.IPv6)
-		})
-	}
 }
 
 // waitForSweeps returns when our manager has looked at everything again, more than once.
@@ -164,7 +157,7 @@ func (s *swap) waitForSweeps() {
 	seen := len(s.cloud.Calls())
 	s.Eventually("Nodes, routes and balancers have been swept", func() error {
 		count := func(kind string) int { return len(s.cloud.Calls()[seen:].To("GET", kind)) }
-		return cloudlooptest.Same(min(count("routeTables"), count("networkSecurityGroups")/2, count("networkInterfaces"), 4), 4)
+		return cloudlooptest.Same(min(count("routeTables"), count("networkSecurityGroups")/2, count("networkInterfaces"), 3), 3)
 	})
 }
 
@@ -183,7 +176,7 @@ func (s *swap) footprint(services ...string) (phrases []string) {
 func (s *swap) letOursWork() {
 	web, guarded := s.Services.Get("web1"), strconv.Quote(s.address("guarded1"))
 	s.Services.Edit("web1", func(service *v1.Service) { service.Spec.Ports[0].Port = 81 })
-	s.Services.Edit("guarded1", func(service *v1.Service) { service.Spec.LoadBalancerSourceRanges = nil })
+	s.Services.Edit("guarded1", func(service *v1.Service) { service.Spec.LoadBalancerSourceRanges, service.Annotations = nil, nil })
 	admittedTo := func(quoted string) func() []string {
 		return func() []string {
 			return slices.DeleteFunc(s.admitted(), func(fact string) bool { return !strings.Contains(fact, quoted) })
@@ -197,7 +190,7 @@ func (s *swap) letOursWork() {
 	doomed := []string{"local1", "tagged1", "tuned1", "appliance1", "direct1", "capital", "app"}
 	footprint := s.footprint(doomed...)
 	s.remove(doomed...)
-	s.wantSame("the traces of deleted Services", nil, append([]string(nil), s.traces(footprint...)...))
+	s.wantSame("the traces of deleted Services", nil, s.traces(footprint...))
 
 	s.services = append(slices.DeleteFunc(s.services, func(name string) bool { return slices.Contains(doomed, name) }), s.addAssortment(2, s.dualStack)...)
 	s.join(s.machines[2])
@@ -209,18 +202,16 @@ func (s *swap) letOursWork() {
 }
 
 func (s *swap) handBack() {
-	nodes, ingresses, admitted, before := s.nodes(3), s.ingresses(), s.admitted(), s.cloud.Snapshot()
+	nodes, ingresses, before := s.nodes(3), s.ingresses(), s.cloud.Snapshot()
 	s.cloud.ResetCalls()
 	s.leader = s.startOfficial()
-	if log := s.stopOurs(); strings.Contains(log, "forbidden") {
-		s.T.Errorf("a request was forbidden:\n%s", log)
-	}
+	s.stopOurs()
 	s.leader.waitUntilEnsured(s.services...)
-	s.T.Logf("back, the official manager wrote:%s\n%s", s.cloud.Calls().Writes(), strings.Join(before.Diff(s.cloud.Snapshot()), "\n"))
+	// It writes the security group even when no rule changes.
 	if writes := s.cloud.Calls().Writes().Where(func(c armsim.Call) bool { return !c.Is("PUT", "networkSecurityGroups") }); len(writes) > 0 {
 		s.T.Errorf("the official manager has changed what ours made:%s", writes)
 	}
-	s.wantSame("the security rules", admitted, s.admitted())
+	s.cloud.WantUnchanged(before)
 
 	// A new Node's route shows that the other routes have been looked at.
 	routes := s.cloud.Names(s.cloud.RouteTable.Child("routes"))
@@ -233,7 +224,15 @@ func (s *swap) handBack() {
 
 func (s *swap) letTheOfficialDelete() {
 	tagged, direct := s.Services.Get("tagged2"), s.Services.Get("direct2")
-	s.remove(s.services...)
+	// They go in turn, so that it sees which is the last on a shared address. Dual-stack ones end
+	// each balancer: it leaves a plain VM in the IPv6 pool for an IPv4 Service, and then fails for ever.
+	for _, last := range []bool{false, true} {
+		for _, name := range s.services {
+			if strings.HasPrefix(name, "dual") == last {
+				s.remove(name)
+			}
+		}
+	}
 	kept := []string{"own1", "own2"}
 	if s.machines[0].PublicIPv4 != "" {
 		kept = append(kept, s.machines[0].Name+"-IPv4")

@@ -32,20 +32,22 @@ type pair struct {
 	*stage
 	program string
 	flags   []string
+	// officialRuns says that new Nodes are left to the official node manager.
+	officialRuns bool
 }
 
 func newPair(t *testing.T, config map[string]any, flags ...string) *pair {
 	program := officialtest.Program(t, officialtest.Azure)
 	s := newStage(t)
 	s.cloud.AllowAll()
-	// The official manager writes NICs and pools with no condition.
-	s.cloud.Tune(func(b *armsim.Behaviour) { b.RequireIfMatch = false })
+	// The official manager writes NICs and pools with no condition, and loses a flexible set whose id changes case.
+	s.cloud.Tune(func(b *armsim.Behaviour) { b.RequireIfMatch, b.ExactCase = false, true })
 	s.Install(officialAccount, append(cloudlooptest.AzureRole(), access.Rule("discovery.k8s.io", "endpointslices", "get list watch"))...)
 	path := s.writeConfig(map[string]any{
 		"tenantId": armsim.ADFSTenant, "useInstanceMetadata": false, "routeUpdateIntervalInSeconds": 1, "routeUpdateWaitingInSeconds": 1,
 	}, config)
-	return &pair{s, program, append([]string{
-		"--cloud-provider=azure", "--cloud-config=" + path, "--cluster-name=" + clusterName, "--controllers=*", "--v=2",
+	return &pair{stage: s, program: program, flags: append([]string{
+		"--cloud-provider=azure", "--cloud-config=" + path, "--cluster-name=" + clusterName, "--v=2",
 		"--allocate-node-cidrs=true", "--configure-cloud-routes=true", "--cluster-cidr=10.244.0.0/16", "--route-reconciliation-period=1s",
 	}, flags...)}
 }
@@ -57,11 +59,15 @@ type official struct {
 	log   string
 }
 
-func (p *pair) startOfficial() *official {
+// startOfficial runs the loops that the official chart does.
+func (p *pair) startOfficial() *official { return p.startOfficialWith("*,-cloud-node") }
+
+func (p *pair) startOfficialWith(controllers string) *official {
+	p.officialRuns = true
 	log := filepath.Join(p.T.TempDir(), "log")
 	o := &official{p, looptest.Must(process.Start(process.Command{
 		Name: "the official manager", Path: p.program, Log: log, Env: p.Environment,
-		Args: append([]string{p.Kubeconfig(officialAccount), "--secure-port=0"}, p.flags...),
+		Args: append([]string{p.Kubeconfig(officialAccount), "--secure-port=0", "--controllers=" + controllers}, p.flags...),
 	}))(p.T), log}
 	p.T.Cleanup(func() {
 		if o.stop(); p.T.Failed() {
@@ -76,6 +82,7 @@ func (o *official) stop() {
 		o.T.Error(err)
 	}
 	o.Check(o.child.Stop())
+	o.officialRuns = false
 }
 
 func (o *official) logged() []byte { return looptest.Must(os.ReadFile(o.log))(o.T) }
@@ -96,17 +103,17 @@ func (p *pair) startOurs(more ...string) (stop func() string) {
 	return p.Manage(officialAccount, slices.Concat(p.flags, more)...)
 }
 
-// join adds the machines' Nodes, and waits until they are initialised and routed.
+// join adds the machines' Nodes, and waits until they are initialised and routed. It stands in
+// for the official node manager, which needs each machine's metadata service.
 func (p *pair) join(machines ...azuretest.Machine) {
 	p.T.Helper()
 	for _, m := range machines {
-		p.Join(m.Name)
+		if p.officialRuns {
+			p.Nodes.Create(m.Node())
+		} else {
+			p.Join(m.Name)
+		}
 	}
-	p.waitUntilRouted(machines...)
-}
-
-func (p *pair) waitUntilRouted(machines ...azuretest.Machine) {
-	p.T.Helper()
 	for _, m := range machines {
 		p.Eventually(m.Name+" is initialised and routed", func() error {
 			node := p.Nodes.Get(m.Name)
