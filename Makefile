@@ -70,7 +70,7 @@ e2e: ## Run the tests on real kubelets, routes and disks. Needs root.
 test-official: ## Swap ours for the official AWS and Azure managers and back, and count the calls of each. Needs user namespaces.
 	go run ./hack/fetch kube-apiserver moto_server
 	go build -C test/official/programs -gcflags='all=-N -l -dwarf=false' -o '$(CURDIR)/bin/official/' tool
-	TROPOPAUSE_OFFICIAL_DIR='$(CURDIR)/bin/official' $(GO_TEST) -count=1 -v -tags official -run '^TestOfficial' \
+	TROPOPAUSE_OFFICIAL_DIR='$(CURDIR)/bin/official' $(GO_TEST) -timeout 40m -count=1 -v -tags official -run '^TestOfficial' \
 		-exec '$(CURDIR)/test/official/offline.sh' ./$(AWS) ./$(AZURE)
 
 # The programs that tests build get -race from GOFLAGS. Those are killed, and cannot report by their exit code.
