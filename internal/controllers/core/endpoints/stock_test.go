@@ -115,8 +115,9 @@ func (s scene) written() (lines []string) {
 	for _, slice := range s.allSlices() {
 		slices.SortFunc(slice.Ports, func(a, b discoveryv1.EndpointPort) int { return strings.Compare(*a.Name, *b.Name) })
 		slices.SortFunc(slice.Endpoints, func(a, b discoveryv1.Endpoint) int { return slices.Compare(a.Addresses, b.Addresses) })
-		if len(slice.Ports) == 0 {
-			// Stock writes such a slice again at each sync, which drops its trigger time.
+		// A second write drops the trigger time. Stock makes one at each sync of a slice with no
+		// ports, and one to add hints if its first sync came before it had counted the zones.
+		if len(slice.Ports) == 0 || slice.Labels[discoveryv1.LabelServiceName] == "balanced" {
 			slice.Annotations = nil
 		}
 		add(slice.ObjectMeta, slice.AddressType, slice.Ports, slice.Endpoints)
