@@ -177,23 +177,16 @@ type partial struct {
 	t *testing.T
 }
 
-func (p partial) ListOwned(ctx context.Context, clusterName string) ([]cloudprovider.Owned, error) {
+func (p partial) ListOwned(ctx context.Context, _ string) ([]cloudprovider.Owned, error) {
 	if !cloudprovider.Foreseen(ctx, cloudprovider.Resource{}, cloudprovider.Change{}) {
 		p.t.Error("the provider was let make a repair")
 	}
 	cloudprovider.Notify(ctx, cloudprovider.Notice{Message: "disks could not be listed"})
-	return p.Provider.ListOwned(ctx, clusterName)
+	return nil, nil
 }
 
-func TestAnIncompleteListIsNoCleanBillAndDeletesNothing(t *testing.T) {
+func TestAKindThatCouldNotBeListedIsNoCleanBill(t *testing.T) {
 	s := newScene(t)
-	hide := func(p clt.Provider) upstream.Interface { return partial{p, t} }
-	s.Wrap = hide
+	s.Wrap = func(p clt.Provider) upstream.Interface { return partial{p, t} }
 	s.says(s.Ask("orphans"), 3, "disks could not be listed", "The list is incomplete")
-	s.Wrap = nil
-	s.abandon()
-	s.Wrap = hide
-	result, _ := s.Tell("", "orphans", "--delete", "--yes")
-	s.says(result, 1, "nothing was deleted, since the list is incomplete: disks could not be listed")
-	s.holds(2, 4)
 }

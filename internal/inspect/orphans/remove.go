@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -34,10 +33,6 @@ func (s *search) removeAll(ctx context.Context, orphans []Orphan, timeout time.D
 	if err != nil {
 		return len(orphans), err
 	}
-	if len(unknown) > 0 {
-		// What is hidden may hold the mark which says that a listed balancer is another controller's.
-		return len(orphans), fmt.Errorf("nothing was deleted, since the list is incomplete: %s", strings.Join(unknown, "; "))
-	}
 	owned = unwanted.Cluster{}.Among(owned)
 	var ended, settled atomic.Int32
 	s.out.Doing("Deleting")
@@ -51,7 +46,7 @@ func (s *search) removeAll(ctx context.Context, orphans []Orphan, timeout time.D
 		if orphans[i].Deleted = err == nil; err != nil {
 			orphans[i].Error = err.Error()
 		}
-		if err == nil || errors.Is(err, unwanted.ErrWanted) || errors.Is(err, errUnlisted) {
+		if err == nil || errors.Is(err, unwanted.ErrWanted) || errors.Is(err, errUnlisted) && len(unknown) == 0 {
 			settled.Add(1)
 		}
 		s.out.Doing(fmt.Sprintf("Deleting: %d of %d done", ended.Add(1), len(orphans)))

@@ -67,8 +67,8 @@ type controller struct {
 
 	mu      sync.Mutex
 	orphans map[key]orphan
-	// doubt is why the last survey could not confirm them, or nil.
-	doubt error
+	// gaps is how many the last list had.
+	gaps int
 }
 
 type key struct {
@@ -81,6 +81,10 @@ func (k key) String() string { return string(k.Kind) + "/" + k.ID }
 type orphan struct {
 	cloudprovider.Owned
 	since, announced time.Time
+	// listed is whether the last survey showed it.
+	listed bool
+	// gaps is how many the last list that showed it had.
+	gaps int
 }
 
 func setUp(ctx context.Context, loop *manager.Loop, cl *cloud.Cloud, o options) error {
@@ -97,6 +101,7 @@ func setUp(ctx context.Context, loop *manager.Loop, cl *cloud.Cloud, o options) 
 	registerMetrics()
 	core := loop.Informers.Core().V1()
 	c := &controller{
+		orphans: map[key]orphan{},
 		options: o, loop: loop, cloud: cl,
 		services: core.Services().Lister(), claims: core.PersistentVolumeClaims().Lister(), volumes: core.PersistentVolumes().Lister(),
 	}

@@ -161,7 +161,7 @@ func (p *partial) ListOwned(ctx context.Context, cluster string) ([]cloudprovide
 	return slices.DeleteFunc(owned, func(r cloudprovider.Owned) bool { return r.Kind == cloudprovider.OwnedLoadBalancer }), err
 }
 
-func TestAnIncompleteListChangesNoReportAndDeletesNothing(t *testing.T) {
+func TestWhatAnIncompleteListHidesIsNeitherForgottenNorDeleted(t *testing.T) {
 	s, provider := clt.New(t), &partial{}
 	balancer, disk := abandonBalancer(s), addDisk(t, s, "data", nil)
 	s.Wrap = func(p clt.Provider) upstream.Interface { provider.Provider = p; return provider }
@@ -183,12 +183,14 @@ func TestAnIncompleteListChangesNoReportAndDeletesNothing(t *testing.T) {
 	p.Settle()
 
 	late := addDisk(t, s, "late", nil)
+	s.WaitForEvent(late.ID, "OrphanFound")
 	p.Intercept(nil)
+	s.Eventually("what is listed goes", func() error { return clt.Same(len(s.Disks()), 0) })
 	awaitLists()
 	s.Check(errors.Join(
-		clt.Same(len(s.Balancers())+len(s.Disks()), 3), clt.Same(s.Metric(p, "tropopause_orphans"), 2),
-		clt.Same(len(s.Events(late.ID)), 0), clt.Same(strings.Count(p.Logs(), "balancers could not be listed"), 1),
+		clt.Same(len(s.Balancers()), 1), clt.Same(s.Metric(p, "tropopause_orphans"), 1),
+		clt.Same(strings.Count(p.Logs(), "balancers could not be listed"), 1),
 	))
 	provider.hide.Store(false)
-	s.Eventually("a whole list lets them go", func() error { return clt.Same(len(s.Balancers())+len(s.Disks()), 0) })
+	s.Eventually("a whole list lets the rest go", func() error { return clt.Same(len(s.Balancers())+len(s.Disks()), 0) })
 }

@@ -13,17 +13,16 @@ import (
 	"github.com/tropopause/tropopause/internal/unwanted"
 )
 
-// due reports whether an orphan may be deleted now. It needs the lock.
+// due reports whether an orphan may be deleted now.
 func (c *controller) due(o orphan) bool {
-	return c.remove && c.doubt == nil && time.Since(o.since) >= c.grace
+	return c.remove && o.listed && time.Since(o.since) >= c.grace
 }
 
 func (c *controller) removeOrphan(ctx context.Context, k key) error {
 	c.mu.Lock()
 	o, still := c.orphans[k]
-	due := still && c.due(o)
 	c.mu.Unlock()
-	if !due {
+	if !still || !c.due(o) {
 		return nil
 	}
 	err := unwanted.Remove(ctx, c.cloud, c.loop.Client, o.Owned)

@@ -2,7 +2,6 @@ package orphan
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"strings"
@@ -27,21 +26,29 @@ const (
 	reminderPeriod = 30 * time.Minute
 )
 
-// errIncomplete is for a list that proves nothing. What it leaves out may be an orphan still,
-// or the piece whose mark says that a listed balancer is another controller's.
-var errIncomplete = errors.New("the provider's list is incomplete")
+// listing is what the cluster owns and nothing wants.
+type listing struct {
+	found map[key]cloudprovider.Owned
+	// gaps are what the provider says that it had to leave out.
+	gaps []string
+}
 
-// survey keeps the last reports for as long as it gets no whole list.
 func (c *controller) survey(ctx context.Context, _ struct{}) error {
-	found, err := c.find(ctx)
+	list, err := c.find(ctx)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	earlier := c.doubt
-	if c.doubt = err; err == nil {
-		c.record(ctx, found)
-	}
-	now := time.Now()
 	for k, o := range c.orphans {
+		_, o.listed = list.found[k]
+		c.orphans[k] = o
+	}
+	if err != nil {
+		return err
+	}
+	c.record(ctx, list)
+	now := time.Now()
+	counts := map[cloudprovider.OwnedKind]float64{cloudprovider.OwnedLoadBalancer: 0, cloudprovider.OwnedVolume: 0}
+	for k, o := range c.orphans {
+		counts[k.Kind]++
 		if now.Sub(o.announced) > reminderPeriod {
 			o.announced = now
 			c.orphans[k] = o
@@ -51,47 +58,41 @@ func (c *controller) survey(ctx context.Context, _ struct{}) error {
 			c.removals.AddBackground(k)
 		}
 	}
-	if !errors.Is(err, errIncomplete) {
-		return err
-	}
-	// This is no failure: a role made for another manager may never allow the whole list.
-	if !errors.Is(earlier, errIncomplete) {
-		klog.FromContext(ctx).Info("No further orphan is reported or deleted until the whole list can be read", "reason", err)
+	for kind, count := range counts {
+		orphansFound.WithLabelValues(string(kind)).Set(count)
 	}
 	return nil
 }
 
-func (c *controller) find(ctx context.Context) (map[key]cloudprovider.Owned, error) {
-	found, err := c.listUnwanted(ctx)
-	if err != nil || !c.anyNew(found) {
-		return found, err
+func (c *controller) find(ctx context.Context) (listing, error) {
+	list, err := c.listUnwanted(ctx)
+	if err != nil || !c.anyNew(list.found) {
+		return list, err
 	}
 	// The list may be older than an ordinary deletion that has finished since.
 	again, err := c.listUnwanted(ctx)
-	if err != nil {
-		return nil, err
-	}
-	maps.DeleteFunc(found, func(k key, _ cloudprovider.Owned) bool { _, still := again[k]; return !still })
-	return found, nil
+	maps.DeleteFunc(again.found, func(k key, _ cloudprovider.Owned) bool { _, both := list.found[k]; return !both })
+	return again, err
 }
 
 // record needs the lock.
-func (c *controller) record(ctx context.Context, found map[key]cloudprovider.Owned) {
-	known := c.orphans
-	c.orphans = map[key]orphan{}
-	counts := map[cloudprovider.OwnedKind]float64{cloudprovider.OwnedLoadBalancer: 0, cloudprovider.OwnedVolume: 0}
-	for k, resource := range found {
-		o, seen := known[k]
+func (c *controller) record(ctx context.Context, list listing) {
+	// A gap is no failure: a role may never allow the whole list.
+	gaps := len(list.gaps)
+	if gaps > c.gaps {
+		klog.FromContext(ctx).Info("Some orphans cannot be seen", "reason", strings.Join(list.gaps, "; "))
+	}
+	c.gaps = gaps
+	// An orphan may only be hidden by a gap that has opened since it was seen.
+	maps.DeleteFunc(c.orphans, func(_ key, o orphan) bool { return !o.listed && gaps <= o.gaps })
+	for k, resource := range list.found {
+		o, seen := c.orphans[k]
 		if !seen || o.OwnerUID != resource.OwnerUID {
 			o = orphan{since: time.Now()}
 			klog.FromContext(ctx).Info("Found an orphan", "orphan", k, "owner", resource.Owner)
 		}
-		o.Owned = resource
+		o.Owned, o.listed, o.gaps = resource, true, gaps
 		c.orphans[k] = o
-		counts[k.Kind]++
-	}
-	for kind, count := range counts {
-		orphansFound.WithLabelValues(string(kind)).Set(count)
 	}
 }
 
@@ -107,7 +108,7 @@ func (c *controller) anyNew(found map[key]cloudprovider.Owned) bool {
 }
 
 // listUnwanted judges by the caches, which is enough for a report.
-func (c *controller) listUnwanted(ctx context.Context) (map[key]cloudprovider.Owned, error) {
+func (c *controller) listUnwanted(ctx context.Context) (listing, error) {
 	var mu sync.Mutex
 	var gaps []string
 	owned, err := c.cloud.ListOwned(cloudprovider.WithNotices(ctx, func(notice cloudprovider.Notice) {
@@ -116,9 +117,7 @@ func (c *controller) listUnwanted(ctx context.Context) (map[key]cloudprovider.Ow
 		gaps = append(gaps, notice.Message)
 	}))
 	if err != nil {
-		return nil, fmt.Errorf("listing what the cluster owns: %w", err)
-	} else if len(gaps) > 0 {
-		return nil, fmt.Errorf("%w: %s", errIncomplete, strings.Join(gaps, "; "))
+		return listing{}, fmt.Errorf("listing what the cluster owns: %w", err)
 	}
 	// A lister's List cannot fail.
 	var cluster unwanted.Cluster
@@ -129,7 +128,7 @@ func (c *controller) listUnwanted(ctx context.Context) (map[key]cloudprovider.Ow
 	for _, r := range cluster.Among(owned) {
 		found[key{r.Kind, r.ID}] = r
 	}
-	return found, nil
+	return listing{found, gaps}, nil
 }
 
 func (k key) reference() *v1.ObjectReference { return cloud.Reference(string(k.Kind), k.ID) }

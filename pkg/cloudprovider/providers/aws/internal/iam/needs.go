@@ -99,6 +99,6 @@ var needs = map[Loop][]Need{
 		{Action: ec2 + "DescribeVolumes"},
 		{Action: elb + "DescribeLoadBalancers"},
 		{Action: elb + "DescribeTargetGroups"},
-		{Action: elb + "DescribeTags", Without: "While the cluster has a balancer, the loop reports no orphans, and none can be deleted."},
+		{Action: elb + "DescribeTags", Without: "Reports miss balancers that have no security group of Tropopause's."},
 	},
 }
