@@ -117,3 +117,22 @@ func TestWhatCannotBeImitatedIsRefusedAndNotSent(t *testing.T) {
 		}
 	}
 }
+
+func TestADeletionIsAnnouncedWithTheObjectAsItWasStored(t *testing.T) {
+	env, ctx := looptest.New(t), t.Context()
+	server := env.Client.CoreV1().Nodes()
+	looptest.Must(server.Create(ctx, &v1.Node{ObjectMeta: metav1.ObjectMeta{Name: "going"}}, metav1.CreateOptions{}))(t)
+	_, config := overlay.New(env.Config)
+	for _, nodes := range []corev1client.NodeInterface{looptest.Must(kubernetes.NewForConfig(config))(t).CoreV1().Nodes(), server} {
+		listed := looptest.Must(nodes.List(ctx, metav1.ListOptions{}))(t)
+		events := looptest.Must(nodes.Watch(ctx, metav1.ListOptions{ResourceVersion: listed.ResourceVersion}))(t)
+		if err := nodes.Delete(ctx, "going", metav1.DeleteOptions{}); err != nil {
+			t.Fatal(err)
+		}
+		event := <-events.ResultChan()
+		events.Stop()
+		if node, ok := event.Object.(*v1.Node); !ok || event.Type != "DELETED" || node.DeletionTimestamp != nil {
+			t.Errorf("got %s of %+v", event.Type, event.Object)
+		}
+	}
+}

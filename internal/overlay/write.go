@@ -91,7 +91,10 @@ func (o *Overlay) change(c call, body []byte) (json.RawMessage, error) {
 		delete(after.Object, kept)
 	}
 	if after.GetDeletionTimestamp() != nil && len(after.GetFinalizers()) == 0 {
-		return o.store(r, watch.Deleted, after), nil
+		// As from a real server, the event has the object as it was stored, which is what a handler compares.
+		o.store(r, watch.Deleted, before)
+		after.SetResourceVersion(before.GetResourceVersion())
+		return encode(after), nil
 	} else if bytes.Equal(encode(before), encode(after)) {
 		return stored, nil
 	}
